@@ -1,0 +1,1 @@
+"""Facts about an incident, without verdicts."""

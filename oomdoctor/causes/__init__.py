@@ -1,0 +1,1 @@
+"""One module a cause: facts in, a finding with its evidence out."""

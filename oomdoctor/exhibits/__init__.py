@@ -1,0 +1,1 @@
+"""The bounded data behind a report's pictures and the store's tables."""

@@ -1,0 +1,140 @@
+"""The answer. Its JSON form is a contract: fields may be added, never changed or removed."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from oomdoctor.model.exhibits import Exhibits
+from oomdoctor.model.heap_listing import HeapListing
+from oomdoctor.model.record import Record
+from oomdoctor.model.site import Site
+from oomdoctor.model.vocabulary import AccountKind, Cause, Confidence, FixId, Outcome, Phase
+from oomdoctor.model.whatif import ReplayTable
+
+SCHEMA_VERSION = 1
+
+
+class Figures(Record):
+    """The device at the failure or, with no failure, at the dump. `reserved` includes `allocated`."""
+
+    requested: int | None = None
+    capacity: int | None = None
+    free: int | None = None
+    allocated: int | None = None
+    reserved: int | None = None
+    limit: int | None = None
+
+
+class Finding(Record):
+    cause: Cause
+    confidence: Confidence
+    summary: str
+    bytes: int | None = None
+    evidence: list[str] = []
+    site: Site | None = None
+    holder: str | None = None
+    """The path from a variable to the memory, such as `trainer.history[*]`."""
+    holder_note: str | None = None
+    """What and where the holder is: "a list of 412 tensors, a local of validate()"."""
+    holder_steps: list[str] = []
+    """Each reference from the variable down to the memory."""
+
+
+class Fix(Record):
+    id: FixId
+    text: str
+    saves: int | None = None
+    enough: bool | None = None
+    code: str | None = None
+    """A line of Python or shell, ready to copy."""
+    changes_results: bool = False
+
+
+class Account(Record):
+    kind: AccountKind
+    bytes: int
+
+
+class SiteGrowth(Record):
+    site: Site | None
+    bytes_per_iteration: int
+
+
+class IterationSummary(Record):
+    count: int
+    """Complete iterations in the history."""
+    found_by: Literal["optimizer", "repetition"]
+    growth: int = 0
+    """Bytes that each iteration leaves behind."""
+    growth_by_site: list[SiteGrowth] = []
+    left: int | None = None
+    """For a run that is still alive and growing, the iterations until the card is full."""
+    difference: str | None = None
+    """How the failing iteration differs from the last good one."""
+
+
+class RuledOut(Record):
+    cause: Cause
+    reason: str
+
+
+class Unhelpful(Record):
+    """A popular remedy that would not help here."""
+
+    remedy: str
+    reason: str
+
+
+class Origin(Record):
+    """Where the evidence came from."""
+
+    source: str
+    digest: str = ""
+    evidence: Literal["log", "snapshot", "bundle"]
+    time: datetime | None = None
+    host: str | None = None
+    pid: int | None = None
+    rank: int | None = None
+    ranks: list[int] = []
+    """Every rank that reported this same failure."""
+    world_size: int | None = None
+    job: str | None = None
+    project: str | None = None
+    device_type: str = "cuda"
+    device_name: str | None = None
+    versions: dict[str, str] = {}
+    settings: dict[str, str] = {}
+
+
+class Diagnosis(Record):
+    schema_version: int = Field(default=SCHEMA_VERSION, alias="schema")
+    cause: Cause
+    confidence: Confidence
+    headline: str
+    device: int | None = None
+    figures: Figures = Field(default_factory=Figures)
+    findings: list[Finding] = []
+    fixes: list[Fix] = []
+    outcome: Outcome
+    phase: Phase | None = None
+    failed_at: Site | None = None
+    accounts: list[Account] = []
+    """The card at the failure or, with no failure, at the peak. They add up to the capacity where it is known."""
+    iterations: IterationSummary | None = None
+    replay: ReplayTable | None = None
+    unhelpful: list[Unhelpful] = []
+    ruled_out: list[RuledOut] = []
+    missing_evidence: list[str] = []
+    """What the evidence cannot show, and how to get it."""
+    warnings: list[str] = []
+    origin: Origin
+    message: str | None = None
+    memory_summary: str | None = None
+    # The bulk behind the HTML page and the store's tables. It is no part of the contract.
+    exhibits: Exhibits | None = None
+    heap: HeapListing | None = None
+
+    def to_json(self) -> str:
+        """The contract: one line of JSON."""
+        return self.model_dump_json(by_alias=True, exclude={"exhibits", "heap"})

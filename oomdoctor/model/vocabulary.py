@@ -1,0 +1,77 @@
+"""The fixed words that code, reports and docs share. Standard library only."""
+
+from typing import Literal
+
+Cause = Literal[
+    "oversized_request",
+    "fragmentation",
+    "retained_graph",
+    "growth",
+    "leftover",
+    "capacity",
+    "external",
+    "limit",
+    "host_memory",
+    "unknown",
+    "none",
+]
+
+Confidence = Literal["high", "medium", "low"]
+
+FixId = Literal[
+    "detach",
+    "no_grad",
+    "call_backward",
+    "release",
+    "smaller_batch",
+    "check_shapes",
+    "leaner_operator",
+    "checkpointing",
+    "lower_precision",
+    "lighter_optimizer",
+    "shard",
+    "offload",
+    "device_placement",
+    "allocator_setting",
+    "empty_cache",
+    "free_the_card",
+    "raise_limit",
+    "more_evidence",
+]
+
+# In order of importance.
+Outcome = Literal["fatal", "no_failure", "recovered"]
+
+Phase = Literal["loading", "forward", "backward", "optimizer_step", "evaluation", "generation", "saving"]
+
+AccountKind = Literal[
+    "weights",
+    "gradients",
+    "optimizer_state",
+    "activations",
+    "earlier_iterations",
+    "leftovers",
+    "kv_cache",
+    "workspaces",
+    "private_and_pending",
+    "unattributed",
+    "unusable_cache",
+    "outside",
+    "free",
+]
+
+ACCOUNT_NAMES: dict[AccountKind, str] = {
+    "weights": "weights",
+    "gradients": "gradients",
+    "optimizer_state": "optimizer state",
+    "activations": "this iteration's activations",
+    "earlier_iterations": "left by earlier iterations",
+    "leftovers": "one-off leftovers",
+    "kv_cache": "KV cache",
+    "workspaces": "workspaces and communication buffers",
+    "private_and_pending": "private pools and pending frees",
+    "unattributed": "unattributed",
+    "unusable_cache": "unusable cache",
+    "outside": "outside PyTorch",
+    "free": "free",
+}

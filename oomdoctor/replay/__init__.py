@@ -1,0 +1,1 @@
+"""A model of PyTorch's caching allocator, and what-if questions put to it."""

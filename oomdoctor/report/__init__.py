@@ -1,0 +1,1 @@
+"""A diagnosis as terminal text, Markdown or HTML."""

@@ -1,0 +1,1 @@
+"""Incidents and diagnoses in a SQL database."""

@@ -1,0 +1,16 @@
+"""Weights and gradients fit; Adam's two moments, made at the first step, do not."""
+
+import sys
+
+import torch
+from torch import nn
+
+FIXED = "--fixed" in sys.argv
+
+with torch.device("cuda"):
+    model = nn.Sequential(*[nn.Linear(4096, 4096) for _ in range(40)])
+optimizer = (torch.optim.SGD if FIXED else torch.optim.Adam)(model.parameters(), lr=1e-3)
+for step in range(5):
+    optimizer.zero_grad()
+    model(torch.randn(8, 4096, device="cuda")).sum().backward()
+    optimizer.step()
