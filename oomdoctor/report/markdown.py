@@ -1,0 +1,107 @@
+"""A diagnosis as Markdown, for a bug report."""
+
+import re
+from collections.abc import Iterator
+
+from oomdoctor.model.diagnosis import Diagnosis, Finding, Fix
+from oomdoctor.model.site import Site
+from oomdoctor.model.vocabulary import ACCOUNT_NAMES
+from oomdoctor.report import wording
+from oomdoctor.report.printable import printable, printable_lines
+from oomdoctor.units import format_bytes
+from oomdoctor.version import __version__
+
+# An underscore inside a word is plain text. `@` and `#` would notify people and link issues on a code host.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )")
+
+
+def render_markdown(diagnosis: Diagnosis) -> str:
+    return "\n\n".join(_blocks(diagnosis))
+
+
+def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
+    yield f"## {_text(wording.capitalised(wording.event(diagnosis)))}. {wording.verdict(diagnosis)}"
+    yield _text(diagnosis.headline)
+    for number, finding in enumerate(diagnosis.findings):
+        if number:
+            yield f"**Also: {wording.CAUSE_NAMES[finding.cause]}.** {_text(finding.summary)}"
+        if lines := list(_finding_lines(finding)):
+            yield "\n".join(lines)
+    if diagnosis.failed_at:
+        yield f"The failing request came from {_site(diagnosis.failed_at)}."
+    if diagnosis.fixes or diagnosis.unhelpful:
+        yield "### What to change"
+        yield from (_fix(number, fix) for number, fix in enumerate(diagnosis.fixes, 1))
+        yield from (f"Not this: {_text(item.remedy)}: {_text(item.reason)}" for item in diagnosis.unhelpful)
+    if figures := wording.figure_list(diagnosis.figures):
+        yield "### Memory"
+        yield _table("Figure", figures)
+    if diagnosis.accounts:
+        yield _table("Account", [(ACCOUNT_NAMES[account.kind], account.bytes) for account in diagnosis.accounts])
+    yield from _list("Ruled out", [f"{wording.CAUSE_NAMES[item.cause]}: {item.reason}" for item in diagnosis.ruled_out])
+    yield from _list("What the evidence lacks", [*diagnosis.warnings, *diagnosis.missing_evidence])
+    if diagnosis.message:
+        yield "### The error"
+        yield _fenced(diagnosis.message)
+    yield _environment(diagnosis)
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    if finding.holder:
+        note = f", {_text(finding.holder_note)}" if finding.holder_note else ""
+        yield f"- **Held by** {_code(finding.holder)}{note}"
+    if finding.site:
+        yield f"- **{wording.site_role(finding.cause)}** {_site(finding.site)}"
+    yield from (f"- {_text(sentence)}" for sentence in finding.evidence)
+
+
+def _site(site: Site) -> str:
+    source = (site.source or "").strip()
+    return _code(wording.place_in_function(site)) + (f": {_code(source)}" if source else "")
+
+
+def _fix(number: int, fix: Fix) -> str:
+    effect = wording.effect(fix)
+    line = f"{number}. {_text(fix.text)}" + (f" **({effect})**" if effect else "")
+    if not fix.code:
+        return line
+    return line + "\n\n" + "\n".join(f"    {code}" for code in _fenced(fix.code).split("\n"))
+
+
+def _table(heading: str, sizes: list[tuple[str, int]]) -> str:
+    rows = [f"| {name} | {format_bytes(size)} |" for name, size in sizes]
+    return "\n".join([f"| {heading} | Size |", "| --- | ---: |", *rows])
+
+
+def _list(heading: str, items: list[str]) -> Iterator[str]:
+    if items:
+        yield f"### {heading}"
+        yield "\n".join(f"- {_text(item)}" for item in items)
+
+
+def _environment(diagnosis: Diagnosis) -> str:
+    origin = diagnosis.origin
+    facts = [origin.device_name] if origin.device_name else []
+    facts += [f"{name} {version}" for name, version in origin.versions.items() if name != "oomdoctor"]
+    facts += [f"{name}={value}" for name, value in origin.settings.items()]
+    return _text("; ".join([f"From a {origin.evidence}, by oomdoctor {__version__}", *facts]))
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(lambda match: "\\" + match[0], printable(text))
+
+
+def _ticks(text: str, least: int) -> str:
+    """More backticks than the text has in a row."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    ticks = _ticks(text, 1)
+    padding = " " if "`" in text else ""
+    return f"{ticks}{padding}{printable(text)}{padding}{ticks}"
+
+
+def _fenced(text: str) -> str:
+    ticks = _ticks(text, 3)
+    return f"{ticks}\n{printable_lines(text).rstrip()}\n{ticks}"

@@ -1,0 +1,130 @@
+"""A diagnosis in about twenty lines of a terminal."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import click
+
+from oomdoctor.model.diagnosis import Diagnosis, Finding
+from oomdoctor.model.site import Site
+from oomdoctor.report import wording
+from oomdoctor.report.printable import printable
+from oomdoctor.units import format_bytes
+
+MIN_WIDTH = 50
+MAX_WIDTH = 120
+LABEL_WIDTH = 11
+# The page and the JSON have the rest.
+SHOWN_EVIDENCE = 3
+SHOWN_FIXES = 3
+SHOWN_OTHER_FINDINGS = 2
+
+
+class Row(NamedTuple):
+    label: str
+    text: str
+    colour: str | None = None
+    wraps: bool = True
+    """Code and paths stay on one line, so that they can be copied."""
+
+
+def echo(text: str, err: bool = False) -> None:
+    """Prints styled text: without colour into a pipe or under NO_COLOR, and in whatever encoding the stream has."""
+    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err, color=False if plain else None)
+
+
+def render_terminal(diagnosis: Diagnosis, report: str | None = None) -> str:
+    """The text, with ANSI styles, for `echo`. `report` is where the HTML page lies, if there is one."""
+    groups = [
+        list(_finding_rows(diagnosis)),
+        list(_fix_rows(diagnosis)),
+        list(_closing_rows(diagnosis, report)),
+    ]
+    blocks = ["\n".join(layout(rows)) for rows in groups if rows]
+    headline = "\n".join(paragraph(diagnosis.headline))
+    first = [f"{headline}\n{blocks.pop(0)}"] if groups[0] else [headline]
+    return "\n\n".join([title(diagnosis), *first, *blocks])
+
+
+def title(diagnosis: Diagnosis) -> str:
+    colour = "green" if diagnosis.cause == "none" else "red" if diagnosis.outcome == "fatal" else "yellow"
+    verdict = click.style(wording.verdict(diagnosis), fg=colour, bold=True)
+    return f"oomdoctor: {printable(wording.event(diagnosis))}. {verdict}"
+
+
+def width() -> int:
+    return max(MIN_WIDTH, min(MAX_WIDTH, shutil.get_terminal_size((MAX_WIDTH, 24)).columns))
+
+
+def paragraph(text: str) -> list[str]:
+    return [f"  {line}" for line in _wrap(text, width() - 2)]
+
+
+def layout(rows: Sequence[Row]) -> Iterator[str]:
+    for row in rows:
+        lines = _wrap(row.text, width() - 2 - LABEL_WIDTH) if row.wraps else [printable(row.text)]
+        for number, line in enumerate(lines):
+            label = printable(row.label) if number == 0 else ""
+            lead = click.style(label, bold=True) if label else ""
+            padding = " " * max(1, LABEL_WIDTH - len(label))
+            yield f"  {lead}{padding}{click.style(line, fg=row.colour) if row.colour else line}"
+
+
+def _wrap(text: str, columns: int) -> list[str]:
+    return textwrap.wrap(printable(text), columns, break_long_words=False, break_on_hyphens=False)
+
+
+def _finding_rows(diagnosis: Diagnosis) -> Iterator[Row]:
+    lead = diagnosis.findings[0] if diagnosis.findings else None
+    if lead and lead.holder:
+        yield Row("Held by", ", ".join(filter(None, [lead.holder, lead.holder_note])))
+    if lead and lead.site:
+        yield from _site_rows(wording.site_role(lead.cause), lead.site)
+    elif diagnosis.failed_at:
+        yield from _site_rows("Failed at", diagnosis.failed_at)
+    for number, sentence in enumerate(lead.evidence[:SHOWN_EVIDENCE] if lead else []):
+        yield Row("" if number else "Evidence", sentence)
+    if figures := wording.figure_list(diagnosis.figures):
+        yield Row("Memory", ", ".join(f"{name} {format_bytes(size)}" for name, size in figures))
+    for finding in diagnosis.findings[1 : 1 + SHOWN_OTHER_FINDINGS]:
+        yield Row("Also", _in_short(finding))
+
+
+def _site_rows(label: str, site: Site) -> Iterator[Row]:
+    source = (site.source or "").strip()
+    where = f"{wording.place(site)}   {source}" if source else wording.place_in_function(site)
+    yield Row(label, where, "cyan", wraps=False)
+    around = [f"called from {wording.place_in_function(caller)}" for caller in site.callers[:1]]
+    around += [f"through {wording.place(site.library)}"] if site.library else []
+    if around:
+        yield Row("", ", ".join(around))
+
+
+def _in_short(finding: Finding) -> str:
+    where = f" ({wording.place(finding.site)})" if finding.site else ""
+    return f"{wording.CAUSE_NAMES[finding.cause]}{where}: {finding.summary}"
+
+
+def _fix_rows(diagnosis: Diagnosis) -> Iterator[Row]:
+    for number, fix in enumerate(diagnosis.fixes[:SHOWN_FIXES], 1):
+        effect = wording.effect(fix)
+        yield Row(f"Fix {number}", f"{fix.text}  [{effect}]" if effect else fix.text)
+        if fix.code and fix.code not in fix.text:
+            yield from (Row("", line, "green", wraps=False) for line in fix.code.splitlines())
+    for unhelpful in diagnosis.unhelpful[:1]:
+        yield Row("Not this", f"{unhelpful.remedy}: {unhelpful.reason}")
+
+
+def _closing_rows(diagnosis: Diagnosis, report: str | None) -> Iterator[Row]:
+    for warning in diagnosis.warnings:
+        yield Row("Warning", warning, "yellow")
+    if diagnosis.confidence != "high":
+        yield from (Row("Missing", sentence) for sentence in diagnosis.missing_evidence[:1])
+    if report:
+        yield Row("Report", report, wraps=False)

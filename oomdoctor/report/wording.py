@@ -1,0 +1,140 @@
+"""The phrases that every view of a diagnosis shares."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from oomdoctor.model.diagnosis import Diagnosis, Figures, Fix, Origin
+from oomdoctor.model.frames import base_name, library_path
+from oomdoctor.model.site import Location
+from oomdoctor.model.vocabulary import Cause, Phase
+from oomdoctor.units import format_bytes
+
+CAUSE_NAMES: dict[Cause, str] = {
+    "oversized_request": "oversized request",
+    "fragmentation": "fragmentation",
+    "retained_graph": "retained graph",
+    "growth": "growth",
+    "leftover": "leftover",
+    "capacity": "capacity",
+    "external": "external use",
+    "limit": "process limit",
+    "host_memory": "host memory",
+    "unknown": "unknown",
+    "none": "none",
+}
+
+CAUSE_TITLES: dict[Cause, str] = {
+    "oversized_request": "One request is far too large",
+    "fragmentation": "The room is there, but in pieces",
+    "retained_graph": "Old autograd graphs are kept alive",
+    "growth": "Memory grows with every iteration",
+    "leftover": "Something no longer used is still on the card",
+    "capacity": "The work does not fit on the card",
+    "external": "Something else is using the card",
+    "limit": "The process hit its memory limit",
+    "host_memory": "The machine ran out of CPU memory",
+    "unknown": "The evidence cannot say why",
+    "none": "No memory problem found",
+}
+
+PHASE_NAMES: dict[Phase, str] = {
+    "loading": "while loading",
+    "forward": "in the forward pass",
+    "backward": "in the backward pass",
+    "optimizer_step": "in the optimizer step",
+    "evaluation": "in evaluation",
+    "generation": "in generation",
+    "saving": "while saving",
+}
+
+NO_STACK_NAME = "no recorded stack"
+
+
+def device_name(diagnosis: Diagnosis) -> str | None:
+    return None if diagnosis.device is None else f"{diagnosis.origin.device_type}:{diagnosis.device}"
+
+
+def event(diagnosis: Diagnosis) -> str:
+    """What happened, and where: "out of memory on cuda:0 (rank 3)"."""
+    if diagnosis.cause == "host_memory":
+        what = "out of CPU memory"
+    else:
+        what = {
+            "fatal": "out of memory",
+            "recovered": "recovered from running out of memory",
+            "no_failure": "no failure",
+        }[diagnosis.outcome]
+        if device := device_name(diagnosis):
+            what += f" on {device}"
+    ranks = ranks_of(diagnosis.origin)
+    return f"{what} ({rank_list(ranks)})" if ranks else what
+
+
+def verdict(diagnosis: Diagnosis) -> str:
+    if diagnosis.cause == "none":
+        return "Nothing looks wrong"
+    label = "Found" if diagnosis.outcome == "no_failure" else "Cause"
+    return f"{label}: {CAUSE_NAMES[diagnosis.cause]} ({diagnosis.confidence} confidence)"
+
+
+def ranks_of(origin: Origin) -> list[int]:
+    if origin.ranks:
+        return origin.ranks
+    return [] if origin.rank is None or origin.world_size == 1 else [origin.rank]
+
+
+def rank_list(ranks: Iterable[int]) -> str:
+    """ "rank 3", or "ranks 0-2, 4-63"."""
+    ordered = sorted(set(ranks))
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
+    text = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    return f"rank {text}" if len(ordered) == 1 else f"ranks {text}"
+
+
+def short_file(file: str) -> str:
+    """A library's file from its package down, and the user's own by its name."""
+    return library_path(file) or base_name(file)
+
+
+def place(location: Location) -> str:
+    return f"{short_file(location.file)}:{location.line}"
+
+
+def place_in_function(location: Location) -> str:
+    name = location.function
+    if not name or name == "<module>":
+        return place(location)
+    return f"{place(location)} in {name}" + ("" if name.startswith("<") else "()")
+
+
+def site_role(cause: Cause) -> str:
+    """What a finding's line of code did."""
+    return "Asked at" if cause == "oversized_request" else "Made at"
+
+
+def effect(fix: Fix) -> str:
+    """What a fix achieves: "frees 7.00 GiB: enough"."""
+    parts = [f"frees {format_bytes(fix.saves)}"] if fix.saves else []
+    if fix.enough is not None:
+        parts.append("enough" if fix.enough else "not enough alone")
+    return ": ".join(parts)
+
+
+def figure_list(figures: Figures) -> list[tuple[str, int]]:
+    named = [
+        ("requested", figures.requested),
+        ("free", figures.free),
+        ("allocated", figures.allocated),
+        ("reserved", figures.reserved),
+        ("limit", figures.limit),
+        ("capacity", figures.capacity),
+    ]
+    return [(name, size) for name, size in named if size is not None]
+
+
+def signed_bytes(size: int) -> str:
+    return f"+{format_bytes(size)}" if size > 0 else format_bytes(size)
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
