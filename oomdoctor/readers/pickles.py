@@ -1,0 +1,21 @@
+"""Loads a pickle that holds only data."""
+
+import pickle
+from typing import IO, Any, NoReturn
+
+from oomdoctor.errors import InputError
+
+
+class _DataUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise InputError("not a PyTorch memory snapshot: this pickle would import code, and was not loaded")
+
+
+def load_pickle(stream: IO[bytes]) -> Any:
+    """Runs no code from the file. It can still hang or exhaust memory: see `pipeline.child`."""
+    try:
+        return _DataUnpickler(stream).load()
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # The unpickler raises nearly anything on damaged data.
+        raise InputError("the pickle is damaged or cut short") from error
