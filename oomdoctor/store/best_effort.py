@@ -1,0 +1,37 @@
+"""Saving for callers to whom the answer matters more than its record."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from oomdoctor.errors import InputError
+
+if TYPE_CHECKING:
+    from oomdoctor.model.diagnosis import Diagnosis
+
+
+def save_or_warn(diagnoses: Sequence["Diagnosis"], url: str | None = None) -> list[str]:
+    """Store the diagnoses and return an id for each. On any failure, warn on stderr and return no ids.
+
+    `url` is an SQLAlchemy URL or an SQLite file's path. The default is in the user's data folder.
+    """
+    if not diagnoses:
+        return []
+    try:
+        # Imported here, so that SQLAlchemy loads only after the answer has been printed.
+        from oomdoctor.store.database import open_database
+        from oomdoctor.store.incidents import save
+
+        with open_database(url) as database:
+            return save(database, diagnoses)
+    except Exception as error:
+        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        print(f"oomdoctor: warning: not stored: {reason.splitlines()[0]}", file=sys.stderr)
+        return []
+
+
+def warm_up() -> None:
+    """Load the libraries ahead of `save_or_warn`, for a caller that has time on its hands."""
+    for module in ("oomdoctor.store.incidents", "sqlalchemy.dialects.sqlite"):
+        import_module(module)

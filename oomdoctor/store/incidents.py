@@ -1,0 +1,119 @@
+"""Saving, loading and deleting incidents.
+
+A file's id is the start of its SHA-256. Its first incident has that id, and later ones add `-2`, `-3` and so on.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection, delete, insert, select
+
+from oomdoctor.errors import InputError
+from oomdoctor.model.diagnosis import Diagnosis
+from oomdoctor.store import groups
+from oomdoctor.store.columns import in_utc, now
+from oomdoctor.store.database import Database, lock
+from oomdoctor.store.rows import IncidentRows, diagnosis_from, rows_of
+from oomdoctor.store.tables import diagnoses as documents
+from oomdoctor.store.tables import incidents
+
+_ID_CHARACTERS = 16
+_EARLIEST_BELIEVABLE_YEAR = 2000
+
+
+@dataclass(frozen=True)
+class FileRows:
+    """The incidents of one file, ready to write."""
+
+    id: str
+    incidents: list[IncidentRows]
+    times: list[datetime | None]
+
+
+def file_id(digest: str) -> str:
+    return digest[:_ID_CHARACTERS]
+
+
+def file_of(incident_id: str) -> str:
+    return incident_id.partition("-")[0]
+
+
+def file_rows(file: str, diagnoses: Sequence[Diagnosis]) -> FileRows:
+    rows = [rows_of(diagnosis, _incident_id(file, position)) for position, diagnosis in enumerate(diagnoses)]
+    return FileRows(file, rows, [diagnosis.origin.time for diagnosis in diagnoses])
+
+
+def save(database: Database, diagnoses: Sequence[Diagnosis]) -> list[str]:
+    """Store the diagnoses in place of any earlier ones of the same files, and return an id for each."""
+    by_file: dict[str, list[Diagnosis]] = {}
+    ids: dict[tuple[str, str], str] = {}
+    keys = [_identity(diagnosis) for diagnosis in diagnoses]
+    for key, diagnosis in zip(keys, diagnoses, strict=True):
+        if key not in ids:
+            of_file = by_file.setdefault(key[0], [])
+            ids[key] = _incident_id(key[0], len(of_file))
+            of_file.append(diagnosis)
+    for file, of_file in by_file.items():
+        rows = file_rows(file, of_file)
+        with database.writing() as connection:
+            replace(connection, rows, now())
+    return [ids[key] for key in keys]
+
+
+def replace(connection: Connection, file: FileRows, received_at: datetime) -> None:
+    """Make these the file's only incidents."""
+    lock(connection, file.id)
+    of_file = incidents.c.file_id == file.id
+    earlier = connection.execute(select(incidents.c.group_id, incidents.c.stored_at).where(of_file)).all()
+    # A second analysis of a file is not a recurrence, so it keeps its date.
+    stored_at = min([received_at, *(row.stored_at for row in earlier)])
+    connection.execute(delete(incidents).where(of_file))
+    for rows, time in zip(file.incidents, file.times, strict=True):
+        dates = {"stored_at": stored_at, "occurred_at": _believable(time, stored_at)}
+        connection.execute(insert(incidents), {**rows.incident, "file_id": file.id, **dates})
+        for table, details in rows.details.items():
+            if details:
+                connection.execute(insert(table), details)
+    groups.recount(connection, [rows.group for rows in file.incidents], left={row.group_id for row in earlier})
+
+
+def remove(connection: Connection, file: str) -> None:
+    replace(connection, FileRows(file, [], []), now())
+
+
+def load(database: Database, incident_id: str, *, exhibits: bool = True) -> Diagnosis | None:
+    """All but `heap`, which lives on as rows."""
+    columns = [documents.c.document, documents.c.exhibits] if exhibits else [documents.c.document]
+    with database.reading() as connection:
+        row = connection.execute(select(*columns).where(documents.c.incident_id == incident_id)).first()
+    return diagnosis_from(row.document, row.exhibits if exhibits else None) if row else None
+
+
+def complete_id(database: Database, start: str) -> str:
+    """The one id that begins as given."""
+    file, dash, position = start.lower().partition("-")
+    query = select(incidents.c.file_id).distinct().where(incidents.c.file_id.startswith(file, autoescape=True))
+    with database.reading() as connection:
+        files: Sequence[str] = connection.scalars(query.limit(2)).all()
+    if len(files) > 1:
+        raise InputError(f"more than one incident begins with {start!r}: give more of the id")
+    return files[0] + dash + position if files else start
+
+
+def _incident_id(file: str, position: int) -> str:
+    return f"{file}-{position + 1}" if position else file
+
+
+def _identity(diagnosis: Diagnosis) -> tuple[str, str]:
+    """The file and the incident within it, the same for a copy of the file under another name."""
+    content = diagnosis.model_dump_json(exclude={"exhibits": True, "heap": True, "origin": {"source"}})
+    return file_id(diagnosis.origin.digest or hashlib.sha256(content.encode()).hexdigest()), content
+
+
+def _believable(time: datetime | None, stored_at: datetime) -> datetime:
+    """A wrong clock must not pin an incident to the top of every list."""
+    if time is None or not _EARLIEST_BELIEVABLE_YEAR <= time.year <= stored_at.year:
+        return stored_at
+    return min(in_utc(time), stored_at)

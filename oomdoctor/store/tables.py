@@ -1,0 +1,171 @@
+"""The schema. A change here needs a migration, and a new `REVISION`."""
+
+from sqlalchemy import Boolean, Column, ForeignKey, Index, Integer, LargeBinary, MetaData, Table
+
+from oomdoctor.store.columns import Label, Moment, Number, Words
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+
+def _of_incident() -> Column[str]:
+    return Column("incident_id", Label, ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True)
+
+
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("file_id", Label, nullable=False),
+    Column("group_id", Label, nullable=False),
+    Column("occurred_at", Moment, nullable=False),
+    Column("stored_at", Moment, nullable=False),
+    Column("cause", Label, nullable=False),
+    Column("project", Label),
+    Column("job", Label),
+    Column("host", Label),
+    Column("rank", Number),
+    Column("search_text", Words, nullable=False),
+    Column("confidence", Label, nullable=False),
+    Column("outcome", Label, nullable=False),
+    Column("evidence", Label, nullable=False),
+    Column("headline", Words, nullable=False),
+    Column("source", Words, nullable=False),
+    Column("file", Words),
+    Column("line", Number),
+    Column("function", Words),
+    Column("device", Number),
+    Column("requested", Number),
+    Column("capacity", Number),
+    Column("free", Number),
+    Column("allocated", Number),
+    Column("reserved", Number),
+    Index("incidents_by_file", "file_id"),
+    Index("incidents_by_time", "occurred_at", "id"),
+    Index("incidents_by_group", "group_id", "occurred_at", "id"),
+    Index("incidents_by_cause", "cause", "occurred_at", "id"),
+    Index("incidents_by_project", "project", "occurred_at", "id"),
+    Index("incidents_by_job", "job", "occurred_at", "id"),
+    Index("incidents_by_host", "host", "occurred_at", "id"),
+)
+
+# Apart from `incidents`, so that a search does not wade through the documents.
+diagnoses = Table(
+    "diagnoses",
+    metadata,
+    _of_incident(),
+    Column("oomdoctor_version", Label, nullable=False),
+    Column("document", Words, nullable=False),
+    Column("exhibits", LargeBinary),
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    _of_incident(),
+    Column("number", Integer, primary_key=True),
+    Column("cause", Label, nullable=False),
+    Column("confidence", Label, nullable=False),
+    Column("summary", Words, nullable=False),
+    Column("bytes", Number),
+    Column("file", Words),
+    Column("line", Number),
+    Column("function", Words),
+    Column("holder", Words),
+)
+
+sites = Table(
+    "sites",
+    metadata,
+    _of_incident(),
+    Column("number", Integer, primary_key=True),
+    Column("file", Words),
+    Column("line", Number),
+    Column("function", Words),
+    Column("live_bytes", Number, nullable=False),
+    Column("live_blocks", Number, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+segments = Table(
+    "segments",
+    metadata,
+    _of_incident(),
+    Column("number", Integer, primary_key=True),
+    Column("address", Number, nullable=False),
+    Column("size", Number, nullable=False),
+    Column("allocated", Number, nullable=False),
+    Column("stream", Number, nullable=False),
+    Column("pool", Number, nullable=False),
+    Column("is_small", Boolean, nullable=False),
+    Column("is_expandable", Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+blocks = Table(
+    "blocks",
+    metadata,
+    _of_incident(),
+    Column("number", Integer, primary_key=True),
+    Column("segment", Integer, nullable=False),
+    Column("site", Integer, nullable=False),
+    Column("address", Number, nullable=False),
+    Column("size", Number, nullable=False),
+    Column("requested", Number, nullable=False),
+    Column("account", Label, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+groups = Table(
+    "incident_groups",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("fingerprint_version", Integer, nullable=False),
+    Column("cause", Label, nullable=False),
+    Column("place", Words),
+    Column("headline", Words, nullable=False),
+    Column("incidents", Integer, nullable=False),
+    Column("first_seen", Moment, nullable=False),
+    Column("last_seen", Moment, nullable=False),
+    Column("resolved_at", Moment),
+    Index("groups_by_time", "last_seen", "id"),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("digest", Label, nullable=False),
+    Column("name", Words, nullable=False),
+    Column("size", Number, nullable=False),
+    Column("original", Words),
+    Column("project", Label),
+    Column("job", Label),
+    Column("received_at", Moment, nullable=False),
+    Column("status", Label, nullable=False),
+    Column("error", Words),
+    Column("attempts", Integer, nullable=False),
+    Column("analyses", Integer, nullable=False),
+    Column("claimed_until", Moment),
+    Index("uploads_by_status", "status", "received_at"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("name", Label, nullable=False),
+    Column("role", Label, nullable=False),
+    Column("secret_hash", Label, nullable=False, unique=True),
+    Column("created_at", Moment, nullable=False),
+    Column("revoked_at", Moment),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("secret_hash", Label, primary_key=True),
+    Column("token_id", Label, ForeignKey("tokens.id", ondelete="CASCADE"), nullable=False),
+    Column("expires_at", Moment, nullable=False),
+)
