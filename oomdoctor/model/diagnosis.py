@@ -49,6 +49,8 @@ class Fix(Record):
     code: str | None = None
     """A line of Python or shell, ready to copy."""
     changes_results: bool = False
+    scale: float | None = None
+    """For `smaller_batch`, the share of the present size that is advised: `saves` and `enough` assume it."""
 
 
 class Account(Record):
