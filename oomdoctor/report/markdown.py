@@ -1,12 +1,12 @@
 """A diagnosis as Markdown, for a bug report."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from oomdoctor.model.diagnosis import Diagnosis, Finding, Fix
 from oomdoctor.model.site import Site
-from oomdoctor.model.vocabulary import ACCOUNT_NAMES
 from oomdoctor.report import wording
+from oomdoctor.report.job import is_job, job_of
 from oomdoctor.report.printable import printable, printable_lines
 from oomdoctor.units import format_bytes
 from oomdoctor.version import __version__
@@ -17,6 +17,18 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )")
 
 def render_markdown(diagnosis: Diagnosis) -> str:
     return "\n\n".join(_blocks(diagnosis))
+
+
+def render_batch_markdown(diagnoses: Sequence[Diagnosis]) -> str:
+    """The most important incident in full, and a line for each group of ranks and each other incident."""
+    blocks, others = list(_blocks(diagnoses[0])), diagnoses[1:]
+    if is_job(diagnoses):
+        job = job_of(diagnoses)
+        groups = [f"{one.name}: {wording.ending(one.diagnosis.outcome, one.diagnosis.cause)}" for one in job.groups]
+        blocks += _list("The job", [job.summary, *groups])
+        others = job.rest
+    blocks += _list("Other incidents", [f"{wording.event(other)}: {other.headline}" for other in others])
+    return "\n\n".join(blocks)
 
 
 def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
@@ -37,7 +49,8 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
         yield "### Memory"
         yield _table("Figure", figures)
     if diagnosis.accounts:
-        yield _table("Account", [(ACCOUNT_NAMES[account.kind], account.bytes) for account in diagnosis.accounts])
+        sizes = [(wording.account_name(account.kind, diagnosis), account.bytes) for account in diagnosis.accounts]
+        yield _table(f"The card {wording.moment_name(diagnosis)}", sizes)
     yield from _list("Ruled out", [f"{wording.CAUSE_NAMES[item.cause]}: {item.reason}" for item in diagnosis.ruled_out])
     yield from _list("What the evidence lacks", [*diagnosis.warnings, *diagnosis.missing_evidence])
     if diagnosis.message:

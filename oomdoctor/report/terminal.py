@@ -53,7 +53,7 @@ def render_terminal(diagnosis: Diagnosis, report: str | None = None) -> str:
 
 
 def title(diagnosis: Diagnosis) -> str:
-    colour = "green" if diagnosis.cause == "none" else "red" if diagnosis.outcome == "fatal" else "yellow"
+    colour = {"good": "green", "warn": "yellow", "bad": "red"}[wording.tone(diagnosis)]
     verdict = click.style(wording.verdict(diagnosis), fg=colour, bold=True)
     return f"oomdoctor: {printable(wording.event(diagnosis))}. {verdict}"
 

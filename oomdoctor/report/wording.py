@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from itertools import groupby
+from typing import Literal
 
 from oomdoctor.model.diagnosis import Diagnosis, Figures, Fix, Origin
 from oomdoctor.model.frames import base_name, library_path
 from oomdoctor.model.site import Location
-from oomdoctor.model.vocabulary import Cause, Phase
+from oomdoctor.model.vocabulary import ACCOUNT_NAMES, AccountKind, Cause, Outcome, Phase
 from oomdoctor.units import format_bytes
 
 CAUSE_NAMES: dict[Cause, str] = {
@@ -47,6 +48,15 @@ PHASE_NAMES: dict[Phase, str] = {
     "saving": "while saving",
 }
 
+FIGURE_MEANINGS = {
+    "requested": "the allocation that failed",
+    "free": "not taken by any process",
+    "allocated": "in use by tensors",
+    "reserved": "allocated, plus PyTorch's cache",
+    "limit": "the most that this process may reserve",
+    "capacity": "the whole card",
+}
+
 NO_STACK_NAME = "no recorded stack"
 
 
@@ -75,6 +85,12 @@ def verdict(diagnosis: Diagnosis) -> str:
         return "Nothing looks wrong"
     label = "Found" if diagnosis.outcome == "no_failure" else "Cause"
     return f"{label}: {CAUSE_NAMES[diagnosis.cause]} ({diagnosis.confidence} confidence)"
+
+
+def tone(diagnosis: Diagnosis) -> Literal["good", "warn", "bad"]:
+    if diagnosis.outcome == "fatal":
+        return "bad"
+    return "good" if diagnosis.cause == "none" else "warn"
 
 
 def ranks_of(origin: Origin) -> list[int]:
@@ -138,3 +154,33 @@ def signed_bytes(size: int) -> str:
 
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def account_name(kind: AccountKind, diagnosis: Diagnosis) -> str:
+    if kind == "unattributed" and diagnosis.origin.evidence == "log":
+        return "allocated by PyTorch"
+    if kind == "unusable_cache" and diagnosis.outcome == "no_failure":
+        return "cache"  # No request has been turned away.
+    return ACCOUNT_NAMES[kind]
+
+
+def moment_name(diagnosis: Diagnosis) -> str:
+    """When the accounts and the pictures were taken."""
+    if diagnosis.outcome != "no_failure":
+        return "at the failure"
+    return "as printed" if diagnosis.origin.evidence == "log" else "at the peak"
+
+
+def site_name(location: Location | None) -> str:
+    return NO_STACK_NAME if location is None else place_in_function(location)
+
+
+def share(part: int, whole: int) -> str:
+    percent = 100 * part / whole if whole else 0
+    return "<1%" if 0 < percent < 1 else f"{percent:.0f}%"
+
+
+def ending(outcome: Outcome, cause: Cause) -> str:
+    """How a run ended, in a few words: "out of memory (growth)"."""
+    how = {"fatal": "out of memory", "recovered": "recovered", "no_failure": "no failure"}[outcome]
+    return how if cause == "none" else f"{how} ({CAUSE_NAMES[cause]})"

@@ -1,0 +1,132 @@
+"""`oomdoctor analyze`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from oomdoctor.cli.output import html_option, progress_line, redact_option, refuse_to_overwrite, write_page
+from oomdoctor.model.vocabulary import Cause
+
+if TYPE_CHECKING:
+    from oomdoctor.model.diagnosis import Diagnosis
+
+EXIT_CAUSE_FOUND = 1
+EXIT_BAD_INPUT = 2
+
+
+def _causes(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -> set[str]:
+    problems = [cause for cause in get_args(Cause) if cause != "none"]
+    names = {name.strip() for text in lists for name in text.split(",")}
+    if unknown := names - {*problems, "any"}:
+        raise click.BadParameter(f"{min(unknown)!r} is not one of {', '.join(problems)}, any")
+    return set(problems) if "any" in names else names
+
+
+@click.command("analyze", short_help="Diagnose bundles, snapshots and logs.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, the most important first.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
+@html_option
+@redact_option
+@click.option(
+    "--fail-on", metavar="CAUSE,...", multiple=True, callback=_causes, help="Exit 1 if one of these is found, or `any`."
+)
+@click.option("--db", metavar="URL", envvar="OOMDOCTOR_DB", help="Store the diagnoses in this database.")
+@click.option("--no-store", is_flag=True, help="Store nothing.")
+@click.pass_context
+def command(
+    ctx: click.Context,
+    paths: tuple[str, ...],
+    as_json: bool,
+    markdown: bool,
+    html: Path | None,
+    redact: bool,
+    fail_on: set[str],
+    db: str | None,
+    no_store: bool,
+) -> None:
+    """Say why memory ran out, at which line, and what to change.
+
+    PATH is a bundle, a memory snapshot, a log, a folder of these, or - for standard input.
+    """
+    if as_json and markdown:
+        raise click.UsageError("--json and --markdown cannot be used together")
+    refuse_to_overwrite(html, paths)
+
+    from oomdoctor import store
+    from oomdoctor.pipeline import diagnose
+    from oomdoctor.report.printable import printable
+    from oomdoctor.report.terminal import echo
+
+    with progress_line() as progress:
+        batch = diagnose(paths, progress=progress, meanwhile=lambda: _warm_up(bool(html), not no_store))
+    for error in batch.errors:
+        echo(f"oomdoctor: {printable(str(error))}", err=True)
+    if not batch.diagnoses:
+        ctx.exit(EXIT_BAD_INPUT)
+
+    shown = _redacted(batch.diagnoses) if redact else batch.diagnoses
+    page_error = write_page(html, _page(shown)) if html else None
+    try:
+        if as_json:
+            click.echo("\n".join(diagnosis.to_json() for diagnosis in shown).encode())
+        elif markdown:
+            echo(_markdown(shown))
+        else:
+            named = {
+                one.origin.source
+                for one, real in zip(shown, batch.diagnoses, strict=True)
+                if real.origin.source in paths
+            }
+            echo(_text(shown, named, None if page_error else html))
+    finally:  # A reader that closes the pipe early, as `head` does, must not cost the record.
+        if not no_store:
+            store.save_or_warn(batch.diagnoses, db)
+    if page_error:
+        raise page_error
+    if found := fail_on & _found(batch.diagnoses):
+        echo(f"oomdoctor: --fail-on: found {', '.join(sorted(found))}", err=True)
+        ctx.exit(EXIT_CAUSE_FOUND)
+
+
+def _warm_up(page: bool, storing: bool) -> None:
+    """Loads what the answer will need, while a child process is still parsing."""
+    from oomdoctor import store
+    from oomdoctor.report import overview  # noqa: F401
+
+    if page:
+        from oomdoctor.report import html
+
+        html.warm_up()
+    if storing:
+        store.warm_up()
+
+
+def _found(diagnoses: Sequence["Diagnosis"]) -> set[str]:
+    return {diagnosis.cause for diagnosis in diagnoses}
+
+
+def _redacted(diagnoses: Sequence["Diagnosis"]) -> list["Diagnosis"]:
+    from oomdoctor.report.redact import redacted
+
+    return redacted(diagnoses)
+
+
+def _page(diagnoses: Sequence["Diagnosis"]) -> str:
+    from oomdoctor.report.html import render_batch_html
+
+    return render_batch_html(diagnoses)
+
+
+def _markdown(diagnoses: Sequence["Diagnosis"]) -> str:
+    from oomdoctor.report.markdown import render_batch_markdown
+
+    return render_batch_markdown(diagnoses)
+
+
+def _text(diagnoses: Sequence["Diagnosis"], named: set[str], page: Path | None) -> str:
+    from oomdoctor.report.overview import render_batch
+
+    return render_batch(diagnoses, named, str(page) if page else None)

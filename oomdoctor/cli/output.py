@@ -1,0 +1,73 @@
+"""What the commands that read evidence share: a line of progress, and writing a page."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from oomdoctor.errors import InputError
+
+if TYPE_CHECKING:
+    from oomdoctor.pipeline.batch import Progress
+
+# Quicker work ends before anyone could read the line.
+QUIET_SECONDS = 0.4
+
+html_option = click.option(
+    "--html", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write the page to this file."
+)
+redact_option = click.option("--redact", is_flag=True, help="Leave out folders, host names and source lines.")
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[["Progress"], None] | None]:
+    """A callback that keeps one line up to date on a terminal's stderr. The line is gone afterwards."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield None
+        return
+    from oomdoctor.model.frames import base_name
+    from oomdoctor.report.printable import printable
+    from oomdoctor.report.terminal import width
+
+    begun, shown = time.monotonic(), ""
+
+    def write(line: str) -> None:
+        nonlocal shown
+        if line != shown:
+            click.echo(f"\r{' ' * len(shown)}\r{line}", err=True, nl=False)
+            shown = line
+
+    def show(progress: "Progress") -> None:
+        if time.monotonic() - begun >= QUIET_SECONDS:
+            files = f" ({progress.files_done} of {progress.files_total} files)" if progress.files_total > 1 else ""
+            write(f"Reading: {progress.fraction:.0%}{files} {printable(base_name(progress.source))}"[: width() - 1])
+
+    try:
+        yield show
+    finally:
+        write("")
+
+
+def refuse_to_overwrite(page: Path | None, inputs: Iterable[str]) -> None:
+    """`--html *.pickle` is an easy slip, and the evidence of a crash may not come again."""
+    if page is None or not os.path.isfile(page):
+        return
+    if any(os.path.exists(path) and page.samefile(path) for path in inputs):
+        raise InputError(f"{page}: --html would overwrite an input")
+    if page.suffix.lower() in (".pickle", ".pkl", ".gz", ".zip", ".log"):
+        raise InputError(f"{page}: --html would overwrite a file that looks like evidence")
+
+
+def write_page(path: Path, page: str) -> InputError | None:
+    """Returns the error rather than raising it, as the answer is still to be printed."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(page.encode())
+    except OSError as error:
+        return InputError(f"{path}: the page cannot be written: {error.strerror or error}")
+    return None

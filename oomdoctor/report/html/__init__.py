@@ -1,0 +1,64 @@
+"""Diagnoses as self-contained HTML pages."""
+
+from collections.abc import Sequence
+
+from oomdoctor.model.diagnosis import Diagnosis
+from oomdoctor.report.compare import compare
+from oomdoctor.report.html.card_bar import card_bars, legend
+from oomdoctor.report.html.shell import Link, content_security_policy, render_page, warm_up
+from oomdoctor.report.html.tables import change_rows, rank_rows
+from oomdoctor.report.html.view import ReportView
+from oomdoctor.report.job import is_job, job_of
+
+__all__ = [
+    "Link",
+    "content_security_policy",
+    "render_batch_html",
+    "render_diff_html",
+    "render_html",
+    "render_job_html",
+    "warm_up",
+]
+
+
+def render_html(diagnosis: Diagnosis, links: Sequence[Link] = (), others: Sequence[Diagnosis] = ()) -> str:
+    """The report. `links` are (label, address) pairs for its top bar, and `others` get a line each at its foot."""
+    view = ReportView(diagnosis)
+    return render_page("report.html", links, view.chart_data, view=view, diagnosis=diagnosis, others=others)
+
+
+def render_job_html(diagnoses: Sequence[Diagnosis], links: Sequence[Link] = ()) -> str:
+    """A job's ranks side by side, above the report of its most important incident, which comes first."""
+    job = job_of(diagnoses)
+    view, ranks = ReportView(job.lead), rank_rows(job)
+    return render_page(
+        "job.html",
+        links,
+        view.chart_data,
+        view=view,
+        diagnosis=job.lead,
+        others=job.rest,
+        job=job,
+        ranks=ranks,
+        legend=legend([row.bar for row in ranks.rows]),
+        excess=change_rows(job.excess),
+    )
+
+
+def render_batch_html(diagnoses: Sequence[Diagnosis]) -> str:
+    """The one page for all that was found in an input, most important first: a job's page or a report."""
+    return render_job_html(diagnoses) if is_job(diagnoses) else render_html(diagnoses[0], others=diagnoses[1:])
+
+
+def render_diff_html(before: Diagnosis, after: Diagnosis, links: Sequence[Link] = ()) -> str:
+    comparison, bars = compare(before, after), card_bars([before, after])
+    return render_page(
+        "diff.html",
+        links,
+        None,
+        comparison=comparison,
+        sides=zip(("Before", "After"), (before, after), bars, strict=True),
+        legend=legend(bars),
+        kinds=change_rows(comparison.kinds),
+        sites=change_rows(comparison.sites),
+    )

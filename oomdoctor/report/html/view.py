@@ -1,0 +1,156 @@
+"""Everything that a report's templates show, worked out beforehand."""
+
+import textwrap
+from datetime import timezone
+from typing import Any, NamedTuple
+
+from oomdoctor.model.diagnosis import Diagnosis
+from oomdoctor.model.exhibits import Exhibits
+from oomdoctor.model.site import Site
+from oomdoctor.model.vocabulary import Cause
+from oomdoctor.report import wording
+from oomdoctor.report.html import tables
+from oomdoctor.report.html.card_bar import card_bar, gauges
+from oomdoctor.report.html.chart_data import flame_data, timeline_data
+from oomdoctor.report.html.segment_map import drawn_map
+
+CONTEXT_LINES = 2
+SHOWN_OTHERS = 50
+
+# Each has a template of this name in templates/report/.
+SECTION_TITLES = {
+    "timeline": "Over time",
+    "stacks": "By line",
+    "tensors": "Tensors",
+    "segments": "Segments",
+    "replay": "Allocator settings",
+    "fixes": "Other fixes",
+    "findings": "Also found",
+    "ruled_out": "Ruled out",
+    "missing": "Missing evidence",
+    "details": "Details",
+}
+
+# The pictures that prove a cause come first. The rest keep the order above.
+_PROOF: dict[Cause, tuple[str, ...]] = {
+    "oversized_request": ("timeline", "fixes"),
+    "fragmentation": ("segments", "replay", "fixes"),
+    "retained_graph": ("timeline", "fixes"),
+    "growth": ("timeline", "fixes"),
+    "leftover": ("tensors", "stacks", "fixes"),
+    "capacity": ("stacks", "fixes"),
+    "external": ("timeline", "fixes"),
+    "limit": ("timeline", "fixes"),
+    "unknown": ("missing", "fixes"),
+}
+
+
+class SourceLine(NamedTuple):
+    number: int
+    text: str
+    is_site: bool
+
+
+class ReportView:
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self._diagnosis = diagnosis
+        exhibits = diagnosis.exhibits or Exhibits()
+        self.lead = diagnosis.findings[0] if diagnosis.findings else None
+        self.site = (self.lead.site if self.lead else None) or diagnosis.failed_at
+        self.site_role = wording.site_role(self.lead.cause) if self.lead and self.lead.site else "Failed at"
+        self.source = _source_lines(self.site) if self.site else []
+        failed_at = diagnosis.failed_at
+        self.last_straw = failed_at if failed_at and self.site and not _same_line(failed_at, self.site) else None
+        self.tone = wording.tone(diagnosis)
+        self.context = _context(diagnosis)
+        self.facts = _facts(diagnosis)
+        self.bar = card_bar(diagnosis)
+        self.gauges = gauges(diagnosis)
+        self.shown_others = SHOWN_OTHERS
+
+        self.timeline = exhibits.timeline
+        self.growth = tables.growth_rows(diagnosis.iterations)
+        has_stacks = any(call.file for call in exhibits.calls)
+        self.sites = tables.site_rows(exhibits) if has_stacks else []
+        self.tensors = tables.tensor_rows(diagnosis, exhibits)
+        self.has_shapes = any(row.group.shape is not None for row in self.tensors)
+        self.has_holders = any(row.group.holder for row in self.tensors)
+        self.segment_map = segments = exhibits.segment_map
+        requested = diagnosis.figures.requested if diagnosis.outcome != "no_failure" else None
+        self.drawn_map = drawn_map(exhibits, segments, requested) if segments and segments.segments else None
+        self.pinners = tables.pinner_rows(exhibits, segments) if segments else []
+
+        self.chart_data: dict[str, Any] = {}
+        if self.timeline:
+            self.chart_data["timeline"] = timeline_data(diagnosis, exhibits, self.timeline)
+        if self.sites:
+            self.chart_data["calls"] = flame_data(diagnosis, exhibits.calls)
+        if self.drawn_map:
+            self.chart_data["segments"] = True
+
+    @property
+    def sections(self) -> dict[str, str]:
+        """The sections that have something to show, in order, with their names in the page's menu."""
+        diagnosis = self._diagnosis
+        content = {
+            "timeline": self.timeline or self.growth,
+            "stacks": self.sites,
+            "tensors": self.tensors or (self.lead and self.lead.holder_steps),
+            "segments": self.drawn_map,
+            "replay": diagnosis.replay and diagnosis.replay.replays,
+            "fixes": diagnosis.fixes[1:] or diagnosis.unhelpful,
+            "findings": diagnosis.findings[1:],
+            "ruled_out": diagnosis.ruled_out,
+            "missing": diagnosis.missing_evidence,
+            "details": True,
+        }
+        order = (*_PROOF.get(diagnosis.cause, ()), *SECTION_TITLES)
+        return {name: SECTION_TITLES[name] for name in order if content[name]}
+
+
+def _same_line(one: Site, other: Site) -> bool:
+    return (one.file, one.line) == (other.file, other.line)
+
+
+def _source_lines(site: Site) -> list[SourceLine]:
+    lines = {number: text for number, text in site.context.items() if abs(number - site.line) <= CONTEXT_LINES}
+    if site.source:
+        lines.setdefault(site.line, site.source)
+    numbers = sorted(lines)
+    while numbers and not lines[numbers[-1]].strip():
+        numbers.pop()
+    while numbers and not lines[numbers[0]].strip():
+        numbers.pop(0)
+    texts = textwrap.dedent("\n".join(lines[number].rstrip().replace("\n", " ") for number in numbers)).split("\n")
+    return [SourceLine(number, text, number == site.line) for number, text in zip(numbers, texts, strict=False)]
+
+
+def _time(diagnosis: Diagnosis) -> str | None:
+    time = diagnosis.origin.time
+    if time is None:
+        return None
+    return f"{time.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC" if time.tzinfo else f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def _context(diagnosis: Diagnosis) -> list[str]:
+    phase = wording.PHASE_NAMES[diagnosis.phase] if diagnosis.phase else None
+    return [text for text in (phase, diagnosis.origin.device_name, _time(diagnosis)) if text]
+
+
+def _facts(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    origin = diagnosis.origin
+    ranks = wording.ranks_of(origin)
+    facts = [
+        ("File", origin.source),
+        ("Evidence", origin.evidence),
+        ("Time", _time(diagnosis)),
+        ("Device", ", ".join(filter(None, [wording.device_name(diagnosis), origin.device_name]))),
+        ("Host", origin.host),
+        ("Process", origin.pid),
+        ("Rank", ranks and wording.rank_list(ranks) + (f" of {origin.world_size}" if origin.world_size else "")),
+        ("Job", origin.job),
+        ("Project", origin.project),
+        *origin.versions.items(),
+        *origin.settings.items(),
+    ]
+    return [(name, str(value)) for name, value in facts if value]

@@ -1,0 +1,104 @@
+"""Several diagnoses in the terminal: a batch, a job's ranks, or two runs compared."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import click
+
+from oomdoctor.model.diagnosis import Diagnosis
+from oomdoctor.model.frames import base_name
+from oomdoctor.model.vocabulary import ACCOUNT_NAMES
+from oomdoctor.report import wording
+from oomdoctor.report.compare import Comparison, Side, live_bytes
+from oomdoctor.report.job import Job, is_job, job_of
+from oomdoctor.report.printable import printable
+from oomdoctor.report.terminal import Row, layout, paragraph, render_terminal
+from oomdoctor.units import counted, format_bytes
+
+SHOWN_INCIDENTS = 8
+SHOWN_EXCESS = 3
+SHOWN_CHANGES = len(ACCOUNT_NAMES)
+
+
+def render_batch(diagnoses: Sequence[Diagnosis], named: Collection[str] = (), report: str | None = None) -> str:
+    """The most important incident in full, as is the first of each `named` file. The others get a line each."""
+    blocks = [render_terminal(diagnoses[0], report)]
+    if is_job(diagnoses):
+        job = job_of(diagnoses)
+        blocks.append(_job_block(job))
+        rest = job.rest
+    else:
+        rest = []
+        shown = {diagnoses[0].origin.source}
+        for diagnosis in diagnoses[1:]:
+            source = diagnosis.origin.source
+            if source in named and source not in shown:
+                shown.add(source)
+                blocks.append(f"{_heading(source)}\n{render_terminal(diagnosis)}")
+            else:
+                rest.append(diagnosis)
+        if len({diagnosis.origin.source for diagnosis in diagnoses}) > 1:
+            blocks[0] = f"{_heading(diagnoses[0].origin.source)}\n{blocks[0]}"
+    if rest:
+        blocks.append("\n".join(_other_lines(rest)))
+    return "\n\n".join(blocks)
+
+
+def render_comparison(comparison: Comparison, report: str | None = None) -> str:
+    sides = [Row("Before", _side(comparison.before)), Row("After", _side(comparison.after))]
+    blocks = ["\n".join(paragraph(comparison.summary)), "\n".join(layout(sides))]
+    kinds = [(ACCOUNT_NAMES[change.of], change.before, change.after) for change in comparison.kinds if change.change]
+    sites = [(wording.site_name(change.of), change.before, change.after) for change in comparison.sites]
+    blocks += [
+        "\n".join(_change_lines(title, rows)) for title, rows in (("By kind", kinds), ("By line", sites)) if rows
+    ]
+    if report:
+        blocks.append("\n".join(layout([Row("Report", report, wraps=False)])))
+    return "\n\n".join(["oomdoctor: two runs compared", *blocks])
+
+
+def _heading(source: str) -> str:
+    return click.style(f"== {printable(source)}", dim=True)
+
+
+def _in_short(diagnosis: Diagnosis) -> str:
+    size = live_bytes(diagnosis)
+    return wording.ending(diagnosis.outcome, diagnosis.cause) + (
+        "" if size is None else f", {format_bytes(size)} allocated"
+    )
+
+
+def _job_block(job: Job) -> str:
+    rows = [Row("Job", job.summary)]
+    rows += [Row("", f"{group.name}: {_in_short(group.diagnosis)}") for group in job.groups[:SHOWN_INCIDENTS]]
+    if hidden := job.groups[SHOWN_INCIDENTS:]:
+        rows.append(Row("", f"and {counted(sum(len(group.ranks) for group in hidden), 'more rank')}"))
+    for number, change in enumerate(job.excess[:SHOWN_EXCESS]):
+        rows.append(
+            Row("" if number else "Extra", f"{wording.signed_bytes(change.change)} at {wording.site_name(change.of)}")
+        )
+    return "\n".join(layout(rows))
+
+
+def _other_lines(others: Sequence[Diagnosis]) -> Iterator[str]:
+    yield click.style(f"{counted(len(others), 'other incident')}:", bold=True)
+    for diagnosis in others[:SHOWN_INCIDENTS]:
+        yield printable(
+            f"  {base_name(diagnosis.origin.source)}: {wording.event(diagnosis)}. {wording.verdict(diagnosis)}"
+        )
+    if len(others) > SHOWN_INCIDENTS:
+        yield f"  and {len(others) - SHOWN_INCIDENTS} more: --json lists them all"
+
+
+def _side(side: Side) -> str:
+    return f"{side.source}: {wording.ending(side.outcome, side.cause)}"
+
+
+def _change_lines(title: str, rows: list[tuple[str, int, int]]) -> Iterator[str]:
+    yield click.style(f"  {'Before':>11}{'After':>12}{'Change':>13}   {title}", bold=True)
+    for name, before, after in rows[:SHOWN_CHANGES]:
+        change = f"{wording.signed_bytes(after - before):>13}"
+        if name != ACCOUNT_NAMES["free"]:
+            change = click.style(change, fg="red" if after > before else "green")
+        yield f"  {format_bytes(before):>11}{format_bytes(after):>12}{change}   {printable(name)}"
+    if (hidden := len(rows) - SHOWN_CHANGES) > 0:
+        yield f"  {'':36}   and {counted(hidden, 'smaller change')}"

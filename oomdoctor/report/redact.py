@@ -1,0 +1,104 @@
+"""A diagnosis without what would identify its owner: folders, host names and source lines."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oomdoctor.model.diagnosis import Diagnosis
+from oomdoctor.model.exhibits import Call
+from oomdoctor.model.frames import base_name, library_path
+from oomdoctor.model.record import Record
+from oomdoctor.model.site import Location, Site
+from oomdoctor.model.vocabulary import FixId
+
+HOST = "<host>"
+SOURCE = "<source>"
+# A shorter line, such as `)` or `else:`, gives nothing away and would match inside other text.
+SHORTEST_SOURCE = 8
+
+_HOME = re.compile(r"(?i)(?:[a-z]:)?[\\/](?:home|users)[\\/](?:[^\\/\n\"':]+(?=[\\/])|[\w.@-]+)")
+_FOLDERS = re.compile(
+    r"(?<![\w/.:>)\]])(?:~|[A-Za-z]:)?(?:[\\/][^\s\\/\"':,;()]+)+[\\/](?=[^\s\\/])|(?<=:)(?:/[\w.@-]+)+/"
+)
+_TRACEBACK_SOURCE = re.compile(r'(?m)^(?P<frame>(?P<lead>.*?)File ".*", line \d+.*\n)(?:(?P=lead)  +\S.*(?:\n|$))+')
+_ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?=:\d)")
+# These fixes are settings and commands. The code of any other may be the user's own line, mended.
+_GENERIC_CODE: tuple[FixId, ...] = ("allocator_setting", "empty_cache", "free_the_card", "raise_limit", "more_evidence")
+# Fixed words, which a host of the same name must not replace.
+_VOCABULARY = {"cause", "confidence", "id", "kind", "outcome", "phase", "found_by", "device_type", "dtype"}
+
+
+def redacted(diagnoses: Sequence[Diagnosis]) -> list[Diagnosis]:
+    """Copies that are fit to share. They are taken together, as one rank's text may name another's host."""
+    hosts = {diagnosis.origin.host for diagnosis in diagnoses if diagnosis.origin.host}
+    hosts |= {host.partition(".")[0] for host in hosts if not host[0].isdigit()}
+    return [_Scrubber(hosts, diagnosis).diagnosis() for diagnosis in diagnoses]
+
+
+def without_folders(text: str) -> str:
+    return _FOLDERS.sub(".../", _HOME.sub("~", text))
+
+
+class _Scrubber:
+    def __init__(self, hosts: set[str], diagnosis: Diagnosis) -> None:
+        self._original = diagnosis.model_copy(update={"heap": None})
+        names = "|".join(map(re.escape, sorted(hosts, key=len, reverse=True)))
+        self._hosts = re.compile(rf"(?<![^\W_])(?:{names})(?![^\W_])", re.IGNORECASE) if hosts else None
+        lines = {line.strip() for line in _source_lines(self._original)}
+        self._lines = sorted((line for line in lines if len(line) >= SHORTEST_SOURCE), key=len, reverse=True)
+
+    def diagnosis(self) -> Diagnosis:
+        copy: Diagnosis = self._value(self._original)
+        copy.origin.source = self._text(base_name(self._original.origin.source))
+        copy.origin.evidence = self._original.origin.evidence
+        copy.origin.host = None
+        for fix in copy.fixes:
+            fix.code = fix.code if fix.id in _GENERIC_CODE else None
+        return copy
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, Record):
+            return self._record(value)
+        if isinstance(value, Call):
+            return value._replace(file=_file(value.file))
+        if isinstance(value, list) and value and not isinstance(value[0], int | float):
+            return [self._value(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self._value(item) for key, item in value.items()}
+        return value
+
+    def _record(self, record: Record) -> Record:
+        changes = {name: self._value(value) for name, value in record if name not in _VOCABULARY}
+        if isinstance(record, Location):
+            changes |= {"file": _file(record.file), "function": record.function, "source": None}
+        if isinstance(record, Site):
+            changes["context"] = {}
+        return record.model_copy(update=changes)
+
+    def _text(self, text: str) -> str:
+        text = _TRACEBACK_SOURCE.sub(r"\g<frame>", text)
+        for line in self._lines:
+            text = text.replace(line, SOURCE)
+        text = _ADDRESS.sub(HOST, without_folders(text))
+        return self._hosts.sub(HOST, text) if self._hosts else text
+
+
+def _file(file: str) -> str:
+    """The file without its folders, in a form that still tells a library from the user's code."""
+    library = library_path(file)
+    return f"site-packages/{library}" if library else base_name(file)
+
+
+def _source_lines(value: Any) -> Iterator[str]:
+    if isinstance(value, Location) and value.source:
+        yield value.source
+    if isinstance(value, Site):
+        yield from value.context.values()
+    if isinstance(value, Record):
+        for _, field in value:
+            yield from _source_lines(field)
+    elif isinstance(value, list) and value and isinstance(value[0], Record):
+        for item in value:
+            yield from _source_lines(item)

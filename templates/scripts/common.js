@@ -1,0 +1,42 @@
+// What the charts share. Captured text only ever reaches the page through textContent.
+const chartData = JSON.parse(document.getElementById("chart-data").textContent);
+
+// The same figures as oomdoctor.units.format_bytes.
+function formatBytes(size) {
+  if (size >= 2 ** 40) return `${(size / 2 ** 40).toFixed(2)} TiB`;
+  if (size >= 2 ** 30) return `${(size / 2 ** 30).toFixed(2)} GiB`;
+  for (const [unit, name] of [[2 ** 20, "MiB"], [2 ** 10, "KiB"]]) {
+    if (size >= unit) return `${(size / unit).toFixed(size >= 100 * unit ? 0 : 1)} ${name}`;
+  }
+  return `${size.toFixed(0)} B`;
+}
+
+function element(tag, className, text = "") {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+function themed(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+}
+
+function clamp(value, low, high) {
+  return Math.max(low, Math.min(high, value));
+}
+
+// Runs the action of the key that was pressed, if it has one.
+function onKeys(target, actions) {
+  target.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
+    event.preventDefault();
+    actions[event.key](event);
+  });
+}
+
+function onWidthChange(target, action) {
+  let width = target.clientWidth;
+  new ResizeObserver(() => {
+    if (target.clientWidth === width) return;
+    width = target.clientWidth;
+    requestAnimationFrame(action);
+  }).observe(target);
+}

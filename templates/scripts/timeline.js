@@ -1,0 +1,199 @@
+// Memory over time: stacked bands, the reserved line, the ceilings, iterations and failures.
+class Timeline {
+  static HEIGHT = 320;
+  static ITERATION_GAP = 14; // Pixels. Closer marks than this would only grey the chart.
+
+  constructor(root, data) {
+    this.data = data;
+    this.root = root;
+    this.area = root.querySelector(".plot");
+    this.stack = "site";
+    this.whole = { min: data.moments[0], max: data.moments.at(-1) };
+    this.range = this.whole;
+    this.restingIndex = data.moments.indexOf(data.moment);
+    this.index = this.restingIndex;
+    this.ceilings = ["capacity", "limit"].filter((name) => data[name]);
+    root.hidden = false;
+    this.listen();
+    this.choose(data.stacks.site.length > 1 || data.stacks.kind.length < 2 ? "site" : "kind");
+  }
+
+  listen() {
+    for (const button of this.root.querySelectorAll("[data-stack]")) {
+      button.addEventListener("click", () => this.choose(button.dataset.stack));
+    }
+    const last = this.root.querySelector('[data-zoom="end"]');
+    const start = this.data.detailFrom || this.data.iterations.findLast((_, at, all) => all[at + 2] < this.whole.max);
+    last.hidden = !start;
+    last.addEventListener("click", () => this.zoomTo(start, this.whole.max));
+    const reset = () => this.zoomTo(this.whole.min, this.whole.max);
+    this.root.querySelector('[data-zoom="all"]').addEventListener("click", reset);
+    onKeys(this.area, {
+      ArrowLeft: (event) => this.step(event.shiftKey ? -25 : -1),
+      ArrowRight: (event) => this.step(event.shiftKey ? 25 : 1),
+      "+": () => this.zoomBy(0.5),
+      "=": () => this.zoomBy(0.5),
+      "-": () => this.zoomBy(2),
+      0: reset,
+    });
+    onWidthChange(this.area, () => this.plot.setSize({ width: this.area.clientWidth, height: Timeline.HEIGHT }));
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.choose(this.stack));
+  }
+
+  choose(stack) {
+    this.stack = stack;
+    this.bands = this.data.stacks[stack];
+    for (const button of this.root.querySelectorAll("[data-stack]")) {
+      button.setAttribute("aria-pressed", button.dataset.stack === stack);
+    }
+    // Each band is drawn down to the axis, the tallest first, so that the lower ones cover it.
+    let sum = this.data.moments.map(() => 0);
+    const tops = this.bands.map((band) => (sum = sum.map((size, at) => size + band.sizes[at])));
+    this.allocated = sum;
+    this.buildLegend();
+    this.plot?.destroy();
+    this.plot = new uPlot(this.options(), [this.data.moments, ...tops.reverse(), this.data.reserved], this.area);
+    this.plot.over.addEventListener("dblclick", () => this.zoomTo(this.whole.min, this.whole.max));
+    this.show(this.restingIndex);
+  }
+
+  options() {
+    const axis = { stroke: themed("muted"), font: `12px ${themed("sans")}`, ticks: { show: false } };
+    const line = { paths: uPlot.paths.stepped({ align: 1 }), points: { show: false } };
+    const bands = this.bands.map((band) => ({ ...line, fill: themed(band.colour), width: 0 })).reverse();
+    const highest = Math.max(...this.data.reserved, ...this.allocated, ...this.ceilings.map((name) => this.data[name]));
+    return {
+      width: this.area.clientWidth,
+      height: Timeline.HEIGHT,
+      padding: [22, 14, 0, 0],
+      legend: { show: false },
+      cursor: { y: false, points: { show: false }, bind: { dblclick: () => null } },
+      scales: { x: { time: false, ...this.range }, y: { range: [0, highest * 1.04 || 1] } },
+      series: [{}, ...bands, { ...line, stroke: themed("text"), width: 1.5 }],
+      axes: [
+        {
+          ...axis,
+          size: 26,
+          space: 90,
+          grid: { show: false },
+          incrs: Array.from({ length: 10 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat(),
+          label: "allocator events",
+          labelSize: 18,
+          labelFont: axis.font,
+        },
+        {
+          ...axis,
+          size: 66,
+          grid: { stroke: themed("line"), width: 1 },
+          incrs: Array.from({ length: 62 }, (_, power) => 2 ** power),
+          values: (_, sizes) => sizes.map((size) => formatBytes(size).replace(/\.0+ /, " ")),
+        },
+      ],
+      hooks: {
+        draw: [(plot) => this.drawMarks(plot)],
+        setCursor: [(plot) => this.show(plot.cursor.idx ?? this.restingIndex)],
+        setScale: [(plot, key) => key === "x" && this.noteRange(plot.scales.x)],
+      },
+    };
+  }
+
+  noteRange({ min, max }) {
+    this.range = { min, max };
+    this.root.querySelector('[data-zoom="all"]').disabled = min <= this.whole.min && max >= this.whole.max;
+  }
+
+  drawMarks(plot) {
+    const { ctx: pen, bbox: box } = plot;
+    const scale = uPlot.pxRatio;
+    const visible = (moment) => moment >= plot.scales.x.min && moment <= plot.scales.x.max;
+    const rule = (from, to, colour, width, dash = []) => {
+      Object.assign(pen, { strokeStyle: colour, lineWidth: width * scale });
+      pen.setLineDash(dash.map((length) => length * scale));
+      pen.beginPath();
+      pen.moveTo(...from);
+      pen.lineTo(...to);
+      pen.stroke();
+    };
+    const write = (text, x, y, colour, align) => {
+      Object.assign(pen, { fillStyle: colour, textAlign: align, textBaseline: "bottom" });
+      pen.fillText(text, x, y - 3 * scale);
+    };
+    pen.save();
+    pen.font = `600 ${12 * scale}px ${themed("sans")}`;
+    const starts = this.data.iterations.filter(visible);
+    const every = Math.ceil((starts.length * Timeline.ITERATION_GAP * scale) / box.width);
+    const length = every > 1 ? 5 * scale : box.height;
+    starts.forEach((moment, at) => {
+      const x = plot.valToPos(moment, "x", true);
+      if (at % every === 0) rule([x, box.top + box.height - length], [x, box.top + box.height + 5 * scale], themed("muted"), 0.6, [2, 2]);
+    });
+    for (const name of this.ceilings) {
+      const y = plot.valToPos(this.data[name], "y", true);
+      rule([box.left, y], [box.left + box.width, y], themed("request"), 1.5, [6, 4]);
+      write(`${name} ${formatBytes(this.data[name])}`, box.left + 4 * scale, y, themed("request"), "left");
+    }
+    for (const moment of this.data.failures.filter(visible)) {
+      const x = plot.valToPos(moment, "x", true);
+      rule([x, box.top], [x, box.top + box.height], themed("request"), 2);
+      const align = x > box.left + box.width / 2 ? "right" : "left";
+      if (moment === this.data.moment) write("out of memory", x, box.top, themed("request"), align);
+    }
+    pen.restore();
+  }
+
+  buildLegend() {
+    const entry = (mark, name) => {
+      const item = element("li", "");
+      item.title = name;
+      item.append(mark, element("span", "name", name), element("span", "number"));
+      return item;
+    };
+    const bands = this.bands.map((band) => {
+      const swatch = element("span", "swatch");
+      swatch.style.background = themed(band.colour);
+      return entry(swatch, band.name);
+    });
+    const entries = [entry(element("span", "rule"), "reserved"), ...bands.reverse()];
+    this.root.querySelector(".legend").replaceChildren(...entries);
+    this.cells = entries.map((item) => item.lastChild);
+  }
+
+  show(index) {
+    const { moments, seconds, iterations, iterationStride, failures, reserved } = this.data;
+    this.index = index;
+    const sizes = [reserved[index], ...this.bands.map((band) => band.sizes[index]).reverse()];
+    this.cells.forEach((cell, at) => (cell.textContent = formatBytes(sizes[at])));
+    const begun = iterations.findLastIndex((start) => start <= moments[index]);
+    const where = [
+      `${failures.includes(moments[index]) ? "At the failure, event" : "At event"} ${moments[index].toLocaleString("en")}`,
+      begun >= 0 && `${iterationStride > 1 ? "about " : ""}iteration ${(begun * iterationStride + 1).toLocaleString("en")}`,
+      seconds.length && `${seconds[index].toFixed(2)} s into the record`,
+    ];
+    const marks = iterations.length ? " Dotted marks show where iterations begin." : "";
+    this.root.querySelector(".readout").textContent =
+      `${where.filter(Boolean).join(", ")}: ${formatBytes(this.allocated[index])} allocated.${marks}`;
+  }
+
+  step(by) {
+    const index = clamp(this.index + by, 0, this.data.moments.length - 1);
+    const moment = this.data.moments[index];
+    const shift = moment - clamp(moment, this.range.min, this.range.max);
+    if (shift) this.zoomTo(this.range.min + shift, this.range.max + shift);
+    this.plot.setCursor({ left: this.plot.valToPos(moment, "x"), top: 1 });
+    this.show(index);
+  }
+
+  zoomBy(factor) {
+    const centre = clamp(this.data.moments[this.index], this.range.min, this.range.max);
+    const { min, max } = this.range;
+    if (factor > 1 || max - min > 4) this.zoomTo(centre - (centre - min) * factor, centre + (max - centre) * factor);
+  }
+
+  zoomTo(min, max) {
+    const index = this.index;
+    this.plot.batch(() => this.plot.setScale("x", { min: Math.max(min, this.whole.min), max: Math.min(max, this.whole.max) }));
+    this.show(index);
+  }
+}
+
+if (chartData.timeline) new Timeline(document.querySelector("#timeline .chart"), chartData.timeline);
