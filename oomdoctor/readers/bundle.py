@@ -1,8 +1,8 @@
 """Reads the zip file that the handler writes."""
 
 import json
-from typing import Any, TypeVar
-from zipfile import ZipFile
+from collections.abc import Callable
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,16 +13,29 @@ from oomdoctor.model.incident import Incident
 from oomdoctor.model.manifest import Manifest, Watch
 from oomdoctor.model.objects import ObjectGraph
 from oomdoctor.model.training import TrainingState
-from oomdoctor.readers.pickles import load_pickle
+from oomdoctor.readers.archives import Archive
+from oomdoctor.readers.formats import decode
 from oomdoctor.readers.printable import printable_json, printable_name, printable_text
-from oomdoctor.readers.snapshot import snapshot_from_raw
 from oomdoctor.units import MIB
 
+if TYPE_CHECKING:
+    from oomdoctor.model.snapshot import Snapshot
+
 _T = TypeVar("_T")
+_MEMBERS = {bundle.MANIFEST, bundle.SUMMARY, bundle.OBJECTS, bundle.TRAINING, bundle.SOURCES, bundle.WATCH}
 
 
-def read_bundle(archive: ZipFile, source: str) -> Incident:
-    names = set(archive.namelist())
+def is_bundle(archive: Archive) -> bool:
+    """Other programs' archives have manifests too."""
+    if bundle.MANIFEST not in archive.names:
+        return False
+    if bundle.SNAPSHOT in archive.names or set(archive.names) <= _MEMBERS:
+        return True
+    return '"trigger"' in _text(archive, bundle.MANIFEST)
+
+
+def read_bundle(archive: Archive, source: str, read_snapshot: Callable[[IO[bytes]], "Snapshot"]) -> Incident:
+    names = archive.names
 
     def optional(name: str, kind: type[_T]) -> _T | None:
         return _validated(_json(archive, name), name, kind) if name in names else None
@@ -39,11 +52,12 @@ def read_bundle(archive: ZipFile, source: str) -> Incident:
         incident.memory_summary = printable_text(_text(archive, bundle.SUMMARY))
     if bundle.SNAPSHOT in names:
         with archive.open(bundle.SNAPSHOT) as stream:
-            incident.snapshot = snapshot_from_raw(load_pickle(stream))
+            incident.snapshot = read_snapshot(stream)
+            stream.read()  # The checksum is compared at the end.
     return incident
 
 
-def _manifest(archive: ZipFile) -> Manifest:
+def _manifest(archive: Archive) -> Manifest:
     data = _json(archive, bundle.MANIFEST)
     version = data.get("format") if isinstance(data, dict) else None
     if isinstance(version, int) and version > bundle.FORMAT_VERSION:
@@ -51,12 +65,13 @@ def _manifest(archive: ZipFile) -> Manifest:
     return _validated(data, bundle.MANIFEST, Manifest)
 
 
-def _text(archive: ZipFile, name: str) -> str:
-    limits.MEMBER_MIB.check(archive.getinfo(name).file_size / MIB, f"the bundle's {name} is too large")
-    return archive.read(name).decode("utf-8-sig", "replace")
+def _text(archive: Archive, name: str) -> str:
+    limits.MEMBER_MIB.check(archive.size(name) / MIB, f"the bundle's {name} is too large")
+    with archive.open(name) as stream:
+        return decode(stream.read())
 
 
-def _json(archive: ZipFile, name: str) -> Any:
+def _json(archive: Archive, name: str) -> Any:
     try:
         return printable_json(json.loads(_text(archive, name)))
     except (ValueError, RecursionError) as error:

@@ -1,25 +1,177 @@
-"""From a file to its incidents."""
+"""From a file to its incidents, through whatever compression and archives are wrapped round them."""
 
-import gzip
+import gc
 import hashlib
 import io
 import os
-import zipfile
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
+from oomdoctor import limits
+from oomdoctor.errors import InputError
 from oomdoctor.model.incident import Incident
+from oomdoctor.readers import relevance, streams
+from oomdoctor.readers.formats import ARCHIVES, COMPRESSED, HEAD_BYTES, TEXTUAL, Format, sniff
+from oomdoctor.readers.json_snapshot import load_json
 from oomdoctor.readers.pickles import load_pickle
+from oomdoctor.readers.printable import printable_name
+from oomdoctor.readers.relevance import ForeignFile
+from oomdoctor.readers.trace_plot import embedded_pickle
+from oomdoctor.units import MIB
+
+if TYPE_CHECKING:  # Each reader that needs a library is imported on need: a log is answered without numpy.
+    from oomdoctor.model.snapshot import Snapshot
+
+Item = Incident | InputError
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: str | os.PathLike[str]
+    source: str = ""
+    """The name to show, where that is not the path."""
+    is_named: bool = True
+    """False for a file that was found in a folder, which may have nothing to do with memory."""
+
+    @property
+    def name(self) -> str:
+        return printable_name(self.source or os.fspath(self.path))
 
 
 def read_file(path: str | os.PathLike[str]) -> Incident:
-    from oomdoctor.readers.bundle import read_bundle
-    from oomdoctor.readers.snapshot import snapshot_from_raw
+    """A trusted file's first incident, read in this process. `pipeline` reads any other in a limited child."""
+    items = Reading(InputFile(path)).items()
+    set_digests(items, digest_of(path) if isinstance(items[0], Incident) else "")
+    if isinstance(items[0], InputError):
+        raise items[0]
+    return items[0]
 
-    data = Path(path).read_bytes()
-    if data.startswith(b"PK"):
-        incident = read_bundle(zipfile.ZipFile(io.BytesIO(data)), str(path))
-    else:
-        raw = load_pickle(io.BytesIO(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data))
-        incident = Incident(source=str(path), snapshot=snapshot_from_raw(raw))
-    incident.digest = hashlib.sha256(data).hexdigest()
-    return incident
+
+def digest_of(path: str | os.PathLike[str]) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(MIB):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def joint_digest(*parts: str) -> str:
+    return hashlib.sha256(":".join(parts).encode()).hexdigest()
+
+
+def set_digests(items: list[Item], file_digest: str) -> None:
+    """Incidents after a file's first get digests of their own, so that a store keeps them apart."""
+    for index, incident in enumerate(item for item in items if isinstance(item, Incident)):
+        incident.digest = joint_digest(file_digest, str(index)) if index else file_digest
+
+
+def unreadable(error: OSError) -> InputError:
+    return InputError((error.strerror or "it cannot be read").lower())
+
+
+def about(source: str, error: InputError) -> InputError:
+    return InputError(printable_name(f"{source}: {error}"))
+
+
+class Reading:
+    """One file being read."""
+
+    def __init__(self, file: InputFile, progress: Callable[[float], None] = lambda fraction: None) -> None:
+        self._file = file
+        self._progress = progress
+        self._members = 0
+        # Freeing a large snapshot's objects takes long. A process that exits with this still set never does it.
+        self._last_loaded: Any = None
+
+    def items(self) -> list[Item]:
+        """Its incidents, and an error for each part that cannot be used. Never empty for a file that is named."""
+        with _collector_paused():
+            return list(self._guarded(self._read_from_disk(), self._file.name, self._file.is_named))
+
+    def _guarded(self, items: Iterator[Item], source: str, is_named: bool) -> Iterator[Item]:
+        try:
+            yield from items
+        except ForeignFile as error:
+            if is_named or relevance.promises_evidence(source):
+                yield about(source, error)
+        except InputError as error:
+            yield about(source, error)
+        except OSError as error:
+            yield about(source, unreadable(error))
+
+    def _read_from_disk(self) -> Iterator[Item]:
+        size = os.path.getsize(self._file.path)
+        limits.FILE_MIB.check(size / MIB, "the file is too large")
+        self._budget = streams.UnpackingBudget(size)
+        raw = streams.ReportingFile(os.fspath(self._file.path), lambda done: self._progress(min(1, done / (size or 1))))
+        with io.BufferedReader(raw, streams.BUFFER_BYTES) as stream:
+            yield from self._read(stream, self._file.name, self._file.is_named, depth=0)
+
+    def _read(self, stream: BinaryIO, source: str, is_named: bool, depth: int) -> Iterator[Item]:
+        limits.NESTING.check(depth, "it is packed in too many layers")
+        head, stream = streams.look_ahead(stream, HEAD_BYTES)
+        kind = sniff(head)
+        if not (is_named or relevance.may_be_evidence(source, kind, head)):
+            return
+        if kind in COMPRESSED:
+            unpacked = streams.unpacking(streams.decompressor(kind, stream), self._budget)
+            yield from self._read(unpacked, source, is_named, depth + 1)
+        elif kind in ARCHIVES:
+            yield from self._read_archive(kind, stream, source, depth)
+        elif not head:
+            raise ForeignFile("it is empty")
+        elif kind in TEXTUAL:
+            from oomdoctor.readers.logs import read_log
+
+            yield from read_log(kind, stream, source)
+        else:
+            yield Incident(source=source, snapshot=self._read_snapshot(kind, stream))
+
+    def _read_archive(self, kind: Format, stream: BinaryIO, source: str, depth: int) -> Iterator[Item]:
+        from oomdoctor.readers.archives import open_archive
+        from oomdoctor.readers.bundle import is_bundle, read_bundle
+
+        archive = open_archive(kind, stream, self._budget)
+        if is_bundle(archive):
+            yield read_bundle(archive, source, lambda member: self._read_snapshot(Format.SNAPSHOT_PICKLE, member))
+            return
+        items: list[Item] = []
+        for name in archive.names:
+            self._members += 1
+            limits.FILES.check(self._members, "it holds too many files")
+            if not relevance.is_skipped_member(name):
+                inner = printable_name(f"{source}/{name}")
+                items += self._guarded(self._read_member(archive.open, name, inner, depth), inner, is_named=False)
+                self._budget.spend(0)  # Once it is used up, say so for the archive and not for each member.
+        if not items:
+            raise ForeignFile("this archive holds no snapshot, bundle or log")
+        yield from items
+
+    def _read_member(self, opener: Callable[[str], BinaryIO], name: str, source: str, depth: int) -> Iterator[Item]:
+        yield from self._read(opener(name), source, is_named=False, depth=depth + 1)
+
+    def _read_snapshot(self, kind: Format, stream: IO[bytes]) -> "Snapshot":
+        from oomdoctor.readers.snapshot import snapshot_from_raw
+
+        if kind is Format.CHECKPOINT:
+            raise ForeignFile("this is a checkpoint written by torch.save, not a memory snapshot")
+        self._last_loaded = None
+        if kind is Format.SNAPSHOT_JSON:
+            self._last_loaded = load_json(stream)
+        else:
+            self._last_loaded = load_pickle(embedded_pickle(stream) if kind is Format.TRACE_PLOT else stream)
+        return snapshot_from_raw(self._last_loaded)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would walk a snapshot's millions of objects again and again, and find nothing to free."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

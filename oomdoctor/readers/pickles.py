@@ -4,11 +4,12 @@ import pickle
 from typing import IO, Any, NoReturn
 
 from oomdoctor.errors import InputError
+from oomdoctor.readers.relevance import ForeignFile
 
 
 class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
-        raise InputError("not a PyTorch memory snapshot: this pickle would import code, and was not loaded")
+        raise ForeignFile("not a PyTorch memory snapshot: this pickle would import code, and was not loaded")
 
 
 def load_pickle(stream: IO[bytes]) -> Any:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from oomdoctor import limits
-from oomdoctor.errors import InputError
 from oomdoctor.model.snapshot import DeviceSnapshot, Snapshot
+from oomdoctor.readers.relevance import ForeignFile
 from oomdoctor.readers.snapshot.events import read_events
 from oomdoctor.readers.snapshot.extras import read_annotations, read_settings
 from oomdoctor.readers.snapshot.fields import (
@@ -28,7 +28,7 @@ def snapshot_from_raw(raw: Any) -> Snapshot:
     if isinstance(raw, list) and all(isinstance(first, dict) and "blocks" in first for first in raw[:1]):
         raw = {"segments": raw}  # PyTorch 1.13, and torch.cuda.memory_snapshot() in every version
     if not (isinstance(raw, dict) and "segments" in raw):
-        raise InputError("not a PyTorch memory snapshot: it has no segments")
+        raise ForeignFile("not a PyTorch memory snapshot: it has no segments")
     all_segments = as_records(raw["segments"], "`segments`")
     traces = dict(
         enumerate(as_list(trace, "a trace") for trace in as_list(raw.get("device_traces"), "`device_traces`"))

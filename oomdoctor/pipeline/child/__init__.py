@@ -1,0 +1,12 @@
+"""Runs work on untrusted files in child processes that are limited in memory and time.
+
+Reading a crafted file can hang, crash or exhaust the process that does it, though it runs no code. So only bounded
+JSON comes back, and a child's death is one more refusal.
+"""
+
+from oomdoctor.pipeline.child.allowance import Allowance
+from oomdoctor.pipeline.child.inside import Job
+from oomdoctor.pipeline.child.launchers import can_fork
+from oomdoctor.pipeline.child.supervisor import parse_answer, run_jobs
+
+__all__ = ["Allowance", "Job", "can_fork", "parse_answer", "run_jobs"]

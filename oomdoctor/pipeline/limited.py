@@ -1,0 +1,51 @@
+"""Runs any function of one file's incident in the limited child."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from oomdoctor.errors import InputError
+from oomdoctor.pipeline import child
+from oomdoctor.pipeline.inputs import Candidate, PathLike, gathered, is_folder
+from oomdoctor.pipeline.loading import load
+from oomdoctor.readers.files import InputFile, about
+
+_Result = TypeVar("_Result", bound=BaseModel)
+
+# Such a function may go through the events one by one in Python, several times over.
+_TIME_FACTOR = 4
+
+
+def run_limited(function: Callable[..., _Result], path: PathLike, result_type: type[_Result], *args: Any) -> _Result:
+    """Returns `function(incident, *args)` or raises InputError. The function and arguments must be fit for pickling."""
+    file = path if isinstance(path, InputFile) else InputFile(path)
+    if is_folder(file):
+        raise about(file.name, InputError("it is a folder: name one of its files"))
+    with gathered([file]) as (candidate,):
+        if isinstance(candidate, InputError):
+            raise candidate
+        (answer,) = child.run_jobs([candidate.job(_Call(candidate, function, args), _TIME_FACTOR)])
+    result = child.parse_answer(answer, result_type)
+    if isinstance(result, InputError):
+        name = candidate.file.name
+        raise result if str(result).startswith(name) else about(name, result)
+    return result
+
+
+@dataclass(frozen=True)
+class _Call:
+    candidate: Candidate
+    function: Callable[..., BaseModel]
+    args: tuple[Any, ...]
+
+    def __call__(self, progress: Callable[[float], None]) -> str:
+        items = load(self.candidate, progress, self.function.__module__)
+        heaps = [item for item in items if not isinstance(item, InputError) and item.snapshot]
+        if len(heaps) > 1:
+            raise InputError(f"it holds {len(heaps)} snapshots: unpack it and name one")
+        item = (heaps or items)[0]
+        if isinstance(item, InputError):
+            raise item
+        return self.function(item, *self.args).model_dump_json(by_alias=True)

@@ -1,0 +1,95 @@
+"""The work on one file: read it, join logs to snapshots, and diagnose each incident."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from oomdoctor.errors import InputError
+from oomdoctor.model.incident import Incident
+from oomdoctor.pipeline.child.inside import own_fault
+from oomdoctor.pipeline.inputs import Candidate
+from oomdoctor.pipeline.loading import load
+from oomdoctor.readers.files import about, joint_digest
+
+if TYPE_CHECKING:  # Libraries are imported only once the reading is under way.
+    from oomdoctor.pipeline.results import Entry, FileResult
+
+_READING_SHARE = 0.8  # of the time that a large file takes
+
+
+@dataclass(frozen=True)
+class DiagnoseFile:
+    candidate: Candidate
+    logs: tuple[Incident, ...] = ()
+    """The failures in the logs that were given with it."""
+    only_pair: bool = False
+
+    def __call__(self, progress: Callable[[float], None]) -> str:
+        return self.result(progress).model_dump_json(by_alias=True)
+
+    def result(self, progress: Callable[[float], None]) -> "FileResult":
+        items = load(
+            self.candidate, lambda fraction: progress(fraction * _READING_SHARE), "oomdoctor.pipeline.incident"
+        )
+        from oomdoctor.pipeline.results import FileResult
+
+        incidents = [item for item in items if isinstance(item, Incident)]
+        result = FileResult(errors=[str(item) for item in items if isinstance(item, InputError)])
+        result.absorbed = self._join_logs(incidents)
+        for incident in incidents:
+            try:
+                result.entries += [] if incident.digest in result.absorbed else [_entry(incident)]
+            except MemoryError:
+                raise
+            except Exception as error:
+                result.errors.append(
+                    str(about(incident.source, error if isinstance(error, InputError) else own_fault(error)))
+                )
+        return result
+
+    def _join_logs(self, incidents: list[Incident]) -> list[str]:
+        logs = [log for log in (*incidents, *self.logs) if _is_log(log) and log.text and log.text.kind]
+        heaps = [incident for incident in incidents if not _is_log(incident)]
+        if not (logs and heaps):
+            return []
+        from oomdoctor.pipeline.pairing import find_log
+
+        absorbed = []
+        for heap in heaps:
+            index = find_log(heap, [log.text for log in logs if log.text], self.only_pair and len(heaps) == 1)
+            if index is not None:
+                log = logs[index]
+                heap.text, heap.memory_summary = log.text, heap.memory_summary or log.memory_summary
+                heap.sources = heap.sources or log.sources
+                if not heap.manifest:  # The log adds to what is known, so a store must not take it for the snapshot.
+                    heap.digest = joint_digest(heap.digest, log.digest)
+                absorbed.append(log.digest)
+        return absorbed
+
+
+def _is_log(incident: Incident) -> bool:
+    return incident.snapshot is None and incident.manifest is None
+
+
+def _entry(incident: Incident) -> "Entry":
+    from oomdoctor.pipeline.incident import diagnose_incident
+    from oomdoctor.pipeline.results import Entry
+
+    return Entry(
+        diagnosis=diagnose_incident(incident),
+        text=incident.text if _is_log(incident) else None,
+        sources=incident.sources if _is_log(incident) else {},
+        failed_at=_time_of_failure(incident),
+        is_bystander=incident.manifest is not None and incident.manifest.trigger == "peer",
+    )
+
+
+def _time_of_failure(incident: Incident) -> float | None:
+    if incident.manifest and incident.manifest.time:
+        return incident.manifest.time.timestamp()
+    if incident.snapshot:
+        from oomdoctor.analysis.failure import find_oom
+
+        if oom := find_oom(incident.snapshot):
+            return int(incident.snapshot.devices[oom.device].events.time_us[oom.moment]) / 1e6 or None
+    return None

@@ -1,0 +1,104 @@
+"""Tells what a file is from its first bytes."""
+
+import json
+import pickletools
+import re
+import warnings
+from enum import Enum, auto
+
+HEAD_BYTES = 64 * 1024
+
+
+class Format(Enum):
+    GZIP = auto()
+    BZIP2 = auto()
+    XZ = auto()
+    ZSTD = auto()
+    ZIP = auto()
+    TAR = auto()
+    CHECKPOINT = auto()
+    SNAPSHOT_PICKLE = auto()
+    OTHER_PICKLE = auto()
+    SNAPSHOT_JSON = auto()
+    OTHER_JSON = auto()
+    TRACE_PLOT = auto()
+    OTHER_HTML = auto()
+    TEXT = auto()
+    """Or bytes of no known kind, which the text reader refuses."""
+
+
+COMPRESSED = frozenset({Format.GZIP, Format.BZIP2, Format.XZ, Format.ZSTD})
+ARCHIVES = frozenset({Format.ZIP, Format.TAR})
+TEXTUAL = frozenset({Format.TEXT, Format.OTHER_JSON, Format.OTHER_HTML})
+
+_MAGIC = {
+    Format.GZIP: re.compile(rb"\x1f\x8b"),
+    Format.BZIP2: re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P)"),
+    Format.XZ: re.compile(rb"\xfd7zXZ\x00"),
+    Format.ZSTD: re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    # torch.save writes a zip whose first member is data.pkl or, in its old format, a pickled magic number.
+    Format.CHECKPOINT: re.compile(rb"PK\x03\x04.{26}[^/]{0,255}/data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF\xf9 ", re.DOTALL),
+    Format.ZIP: re.compile(rb"PK(?:\x03\x04|\x05\x06)"),
+    Format.TAR: re.compile(rb".{257}ustar(?:\x0000|  \x00)", re.DOTALL),
+}
+_SNAPSHOT_KEYS = "segment_type|allocated_size|active_size|device_traces|allocator_settings|external_annotations"
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]")
+_SNAPSHOT_IN_PICKLE = re.compile(_SNAPSHOT_KEYS.encode())
+_SNAPSHOT_IN_JSON = re.compile(
+    rf'"(?:{_SNAPSHOT_KEYS}|blocks"\s*:\s*\[\s*{{\s*"(?:address|size))"\s*:|\A{{\s*"segments"\s*:\s*\[\s*]|\A\[\s*]'
+)
+_JSON_START = re.compile(r"""\{(?!\s*')|\[\s*(?:\{\s*"|\Z)""")
+_NOTEBOOK = re.compile(r'"(?:cells|nbformat)"\s*:')
+_HTML_START = re.compile(r"(?:<!--.{0,2000}?-->\s*)?<(?:!doctype html|html)", re.IGNORECASE | re.DOTALL)
+_TRACE_PLOT = re.compile(r"\b(?:const local_files|let alloc_data)\s*=")
+
+
+def sniff(head: bytes) -> Format:
+    for kind, magic in _MAGIC.items():
+        if magic.match(head):
+            return kind
+    if _PICKLE_START.match(head) or _is_whole_pickle(head):
+        return Format.SNAPSHOT_PICKLE if _SNAPSHOT_IN_PICKLE.search(head) else Format.OTHER_PICKLE
+    text = decode(head).lstrip()
+    if _HTML_START.match(text):
+        return Format.TRACE_PLOT if _TRACE_PLOT.search(text) else Format.OTHER_HTML
+    if _is_one_json_document(text) and not _NOTEBOOK.search(text):
+        return Format.SNAPSHOT_JSON if _SNAPSHOT_IN_JSON.search(text) else Format.OTHER_JSON
+    return Format.TEXT
+
+
+def decode(data: bytes) -> str:
+    """JSON or HTML, which begin with ASCII: in UTF-8, 16 or 32 with or without a mark, or in a Windows code page."""
+    encoding = json.detect_encoding(data)
+    if encoding != "utf-8":
+        return data.decode(encoding, "replace").lstrip("\ufeff")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def _is_whole_pickle(head: bytes) -> bool:
+    """The oldest protocols have no mark, and can look like text."""
+    if not head.endswith(b"."):
+        return False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the escapes in its strings
+            positions = [position for _, _, position in pickletools.genops(head)]
+    except ValueError:
+        return False
+    return len(positions) > 2 and positions[-1] == len(head) - 1
+
+
+def _is_one_json_document(text: str) -> bool:
+    """As opposed to a log whose lines are JSON, or begin with a bracket. The text may be only its beginning."""
+    if not text.startswith(("{", "[")):
+        return False
+    try:
+        _, end = json.JSONDecoder().raw_decode(text)
+    except RecursionError:
+        return True
+    except ValueError:
+        return _JSON_START.match(text) is not None
+    return not text[end:].strip(" \t\r\n\x00\x1a")

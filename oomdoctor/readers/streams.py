@@ -1,0 +1,118 @@
+"""Byte streams: unpacking within limits, looking ahead, and reporting progress."""
+
+import io
+import sys
+from collections.abc import Callable
+from typing import IO, Any, BinaryIO, cast
+
+from oomdoctor import limits
+from oomdoctor.errors import InputError
+from oomdoctor.readers.formats import Format
+from oomdoctor.units import MIB
+
+BUFFER_BYTES = 256 * 1024
+
+
+class UnpackingError(InputError):
+    """The fault is in the packing, whatever the content is."""
+
+
+class UnpackingBudget:
+    """What all the layers and members of one file may unpack to, together."""
+
+    def __init__(self, file_size: int) -> None:
+        self._by_ratio = max(limits.ANY_RATIO_MIB.value * MIB, limits.PACKING_RATIO.value * file_size)
+        self._spent = 0
+
+    def spend(self, size: int) -> None:
+        self._spent += size
+        if self._spent > self._by_ratio:
+            raise limits.PACKING_RATIO.refusal("it unpacks to far more than a snapshot or log of its size would")
+        limits.FILE_MIB.check(self._spent / MIB, "it is too large when unpacked")
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(min(len(buffer), BUFFER_BYTES))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._read(BUFFER_BYTES), b""))
+
+
+def _stream_of(read: Callable[[int], bytes]) -> BinaryIO:
+    return io.BufferedReader(_Chunks(read), BUFFER_BYTES)
+
+
+def look_ahead(stream: BinaryIO, size: int) -> tuple[bytes, BinaryIO]:
+    """The first bytes, and a stream that still begins with them."""
+    head = stream.read(size)
+    if stream.seekable():
+        stream.seek(0)
+        return head, stream
+    unread = io.BytesIO(head)
+    return head, _stream_of(lambda wanted: unread.read(wanted) or stream.read(wanted))
+
+
+def unpacking(packed: IO[bytes], budget: UnpackingBudget) -> BinaryIO:
+    """Counts what a decompressor or an archive gives, and turns its many kinds of error into one."""
+
+    def read(size: int) -> bytes:
+        try:
+            data = packed.read(size)
+            budget.spend(len(data))
+        except MemoryError:
+            raise
+        except InputError as error:
+            raise UnpackingError(str(error)) from error
+        except Exception as error:
+            raise UnpackingError("the compressed data is damaged or cut short") from error
+        return data
+
+    return _stream_of(read)
+
+
+def decompressor(kind: Format, stream: IO[bytes]) -> IO[bytes]:
+    """Each library is imported on need: some builds of Python lack one."""
+    try:
+        if kind is Format.GZIP:
+            import gzip
+
+            return cast(IO[bytes], gzip.open(stream))
+        if kind is Format.BZIP2:
+            import bz2
+
+            return bz2.open(stream)
+        if kind is Format.XZ:
+            import lzma
+
+            return lzma.open(stream)
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        return cast(IO[bytes], zstd.open(stream))
+    except ImportError as error:
+        raise InputError(f"this Python cannot unpack {kind.name.lower()}: unpack the file first") from error
+
+
+class ReportingFile(io.FileIO):
+    """A file that tells how many bytes have been read from it."""
+
+    def __init__(self, path: str, report: Callable[[int], None]) -> None:
+        super().__init__(path)
+        self._report = report
+        self._total = 0
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer) or 0
+        self._total += count
+        self._report(self._total)
+        return count
