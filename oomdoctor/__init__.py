@@ -11,9 +11,13 @@ from oomdoctor.version import __version__
 _HOMES = {
     "Diagnosis": "oomdoctor.model.diagnosis",
     "InputError": "oomdoctor.errors",
+    "whatif": "oomdoctor.pipeline.whatif",
+    "capture": "oomdoctor.handler.entry",
+    "install": "oomdoctor.handler.entry",
+    "load_ipython_extension": "oomdoctor.handler.entry",
 }
 
-__all__ = ["Diagnosis", "InputError", "__version__"]
+__all__ = ["Diagnosis", "InputError", "__version__", "capture", "install", "whatif"]
 
 
 def __getattr__(name: str) -> Any:

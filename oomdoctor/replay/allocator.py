@@ -90,11 +90,13 @@ class Allocator:
             return None
         if block.after is not None and block.after.state == UNMAPPED:
             block = expandable.least_growable(block, islice(pool.at_least(size), 1, None))
-        if recorded_address is not None and block.address != recorded_address:
-            block = self._settle_tie(block, recorded_address)
         # An oversize block is kept for oversize requests, and for those that nearly fill it.
         too_large = self._split_limit if size < self._split_limit else size + self._oversize_slack
-        return block if block.size < too_large else None
+        if block.size >= too_large:
+            return None
+        if recorded_address is None or block.address == recorded_address:
+            return block
+        return self._settle_tie(block, recorded_address)
 
     def _settle_tie(self, chosen: Block, recorded_address: int) -> Block:
         equals = takewhile(lambda block: block.size == chosen.size, chosen.pool.at_least(chosen.size))
@@ -119,13 +121,13 @@ class Allocator:
         driver = self.driver
         whole = segment_size(size, self.settings.large_segment_size)
         # The cap is checked against a whole segment even where one more page would do.
-        if driver.room.limit is not None and driver.reserved + whole > driver.room.limit:
+        if driver.supply.limit is not None and driver.reserved + whole > driver.supply.limit:
             driver.refusals += 1
             return None
         if self.settings.expandable_segments:
             start = expandable.find_gap(pool, size)
             if start is None:
-                start = self._add_segment(pool, expandable.range_size(driver.room.capacity, pool.page), True)
+                start = self._add_segment(pool, expandable.range_size(driver.supply.capacity, pool.page), True)
             return expandable.map_until_covered(start, size, driver)
         return self._add_segment(pool, whole, False) if driver.take(Action.SEGMENT_ALLOC, whole) else None
 
@@ -147,7 +149,7 @@ class Allocator:
 
     def _collect_garbage(self) -> None:
         """Above the threshold, gives back the free large segments that have waited longer than the mean."""
-        threshold, limit = self.settings.garbage_collection_threshold, self.driver.room.limit
+        threshold, limit = self.settings.garbage_collection_threshold, self.driver.supply.limit
         if not threshold or limit is None or self.driver.reserved <= threshold * limit:
             return
         pools = [pool for pool in self._pools.values() if pool.is_collected]

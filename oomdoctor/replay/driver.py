@@ -10,7 +10,7 @@ _FIRST_ADDRESS = 2**62  # Far from any recorded address.
 
 
 @dataclass(frozen=True)
-class Room:
+class Supply:
     """The memory that the allocator can get. None is no bound."""
 
     budget: int | None = None
@@ -31,7 +31,7 @@ class SegmentEvent(NamedTuple):
 
 @dataclass
 class Driver:
-    room: Room = field(default_factory=Room)
+    supply: Supply = field(default_factory=Supply)
     recorded_addresses: Mapping[int, int] = field(default_factory=dict)
     """By step, where the run got new memory."""
     known_room: Sequence[int] = ()
@@ -46,11 +46,11 @@ class Driver:
     _last_address: int = _FIRST_ADDRESS
 
     def take(self, action: Action, size: int) -> bool:
-        total, budget = self.reserved + size, self.room.budget
+        total, budget = self.reserved + size, self.supply.budget
         if (
             budget is not None
             and total > budget
-            and not (self.room.as_recorded and total <= self.known_room[self.step])
+            and not (self.supply.as_recorded and total <= self.known_room[self.step])
         ):
             self.refusals += 1
             return False

@@ -9,9 +9,9 @@ from oomdoctor.model.snapshot import DeviceSnapshot
 from oomdoctor.model.whatif import WhatIf
 from oomdoctor.replay.cards import card_overhead, smallest_card
 from oomdoctor.replay.replayer import Replayer
-from oomdoctor.replay.room import with_budget
 from oomdoctor.replay.settings import Options, salvage_conf
 from oomdoctor.replay.settings_table import sensible_replays
+from oomdoctor.replay.supply import with_budget
 from oomdoctor.replay.workload import has_trace
 
 _HOW_TO_RECORD = (
@@ -23,21 +23,21 @@ _HOW_TO_RECORD = (
 def answer(incident: Incident, options: Options | None, budget: int | None, device: int | None = None) -> WhatIf:
     """With no `options`, the sensible settings are tried. With no `budget`, the run's own holds, if it is known."""
     index, replayer = open_replayer(incident, device)
-    room = replayer.room if budget is None else with_budget(replayer.room, budget)
+    supply = replayer.supply if budget is None else with_budget(replayer.supply, budget)
     if options is None:
-        rows = sensible_replays(replayer, room)
+        rows = sensible_replays(replayer, supply)
         asked = rows[0]
     else:
-        asked = replayer.replay(options, room)
-        rows = [asked] if asked.recorded else [replayer.replay(replayer.recorded.options, room), asked]
+        asked = replayer.replay(options, supply)
+        rows = [asked] if asked.recorded else [replayer.replay(replayer.recorded.options, supply), asked]
     for row in rows:
         row.smallest_card = smallest_card(replayer, replayer.settings_for(salvage_conf(row.conf)))
     return WhatIf(
         **dict(asked),
-        **dict(replayer.table(rows, room)),
+        **dict(replayer.table(rows, supply)),
         device=index,
         requests=replayer.workload.request_count,
-        card_overhead=card_overhead(replayer.card),
+        card_overhead=card_overhead(replayer),
     )
 
 
@@ -55,9 +55,9 @@ def _choose_device(incident: Incident, index: int | None) -> DeviceSnapshot:
     snapshot = incident.snapshot
     traced = {number: each for number, each in snapshot.devices.items() if has_trace(each)} if snapshot else {}
     if not snapshot or not traced:
-        raise InputError(f"{incident.source} has no allocation trace to replay: {_HOW_TO_RECORD}")
+        raise InputError(f"it has no allocation trace to replay: {_HOW_TO_RECORD}")
     if index is not None and index not in traced:
-        raise InputError(f"{incident.source} has no trace of device {index}, only of {', '.join(map(str, traced))}")
+        raise InputError(f"it has no trace of device {index}, only of {', '.join(map(str, traced))}")
     if index is not None:
         return traced[index]
     if (oom := find_oom(snapshot)) and oom.device in traced:

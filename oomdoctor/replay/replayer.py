@@ -8,12 +8,12 @@ from oomdoctor.model.incident import Incident
 from oomdoctor.model.snapshot import DeviceSnapshot
 from oomdoctor.model.whatif import Replay, ReplayTable
 from oomdoctor.replay.blocks import TieBreak
-from oomdoctor.replay.driver import Room
+from oomdoctor.replay.driver import Supply
 from oomdoctor.replay.fidelity import judge_fidelity
 from oomdoctor.replay.recorded import recorded_settings
-from oomdoctor.replay.room import most_reservable, recorded_room, under_settings
 from oomdoctor.replay.run import Run, run_workload
 from oomdoctor.replay.settings import Options, Settings, format_conf, settings_of
+from oomdoctor.replay.supply import most_reservable, recorded_supply, under_settings
 from oomdoctor.replay.workload import build_workload
 
 _STEPS_TO_TELL_TIE_BREAKS = 10_000
@@ -29,33 +29,33 @@ class Replayer:
         self.card = incident.manifest.card(device.index) if incident.manifest else None
         stacks = incident.snapshot.stacks if incident.snapshot else []
         self.workload = build_workload(device, lifetimes, stacks, oom, self.recorded.settings)
-        self.room = recorded_room(self.workload, self.recorded.settings, oom, self.card)
+        self.supply = recorded_supply(self.workload, self.recorded.settings, self.card)
         self.tie_break, self.check = self._check()
         self.fidelity = judge_fidelity(self.workload, self.check)
-        self._runs = {(self.recorded.settings, self.room): self.check}
+        self._runs = {(self.recorded.settings, self.supply): self.check}
 
-    def run(self, settings: Settings, room: Room) -> Run:
+    def run(self, settings: Settings, supply: Supply) -> Run:
         recorded = self.recorded.settings
-        room = under_settings(room, settings, recorded)
-        if (settings, room) not in self._runs:
-            self._runs[settings, room] = self._known_run(settings, room) or run_workload(
+        supply = under_settings(supply, settings, recorded)
+        if (settings, supply) not in self._runs:
+            self._runs[settings, supply] = self._known_run(settings, supply) or run_workload(
                 self.workload,
                 recorded,
                 settings,
                 self.tie_break,
-                room,
+                supply,
                 follow_recorded_ties=settings == recorded and self.check.ties_overruled > 0,
             )
-        return self._runs[settings, room]
+        return self._runs[settings, supply]
 
-    def replay(self, options: Options, room: Room) -> Replay:
+    def replay(self, options: Options, supply: Supply) -> Replay:
         """One row of the table."""
         settings = self.settings_for(options)
-        run = self.run(settings, room)
+        run = self.run(settings, supply)
         is_recorded = settings == self.recorded.settings
-        bound = most_reservable(under_settings(room, settings, self.recorded.settings))
+        bound = most_reservable(under_settings(supply, settings, self.recorded.settings))
         needed = run.kept_reserved if self.workload.ends_in_failure else run.peak_reserved
-        note = self._why_ignored(options, settings, room)
+        note = self._why_ignored(options, settings, supply)
         old_share = self.workload.start.reserved / max(self.workload.peak_reserved, 1)
         return Replay(
             conf=format_conf(options),
@@ -71,9 +71,9 @@ class Replayer:
             note=note,
         )
 
-    def table(self, replays: list[Replay], room: Room) -> ReplayTable:
+    def table(self, replays: list[Replay], supply: Supply) -> ReplayTable:
         return ReplayTable(
-            budget=most_reservable(room),
+            budget=most_reservable(supply),
             faithful=self.fidelity.faithful,
             fidelity=self.fidelity.sentence,
             confidence=self.fidelity.confidence,
@@ -88,23 +88,23 @@ class Replayer:
             return replace(settings, expandable_segments=recorded.settings.expandable_segments)
         return settings
 
-    def _why_ignored(self, options: Options, settings: Settings, room: Room) -> str | None:
+    def _why_ignored(self, options: Options, settings: Settings, supply: Supply) -> str | None:
         changed = [name for name, value in options.items() if value != self.recorded.options.get(name)]
         for name in changed or options:
             if options[name] != "False" and (reason := self.recorded.why_ignored(name)):
                 return reason
-        has_cap = under_settings(room, settings, self.recorded.settings).limit is not None
+        has_cap = under_settings(supply, settings, self.recorded.settings).limit is not None
         if "garbage_collection_threshold" in changed and not has_cap:
             return "garbage_collection_threshold does nothing without a memory fraction below 1"
         if "per_process_memory_fraction" in changed and settings.per_process_memory_fraction < 1 and not has_cap:
             return "per_process_memory_fraction was left out, since the card's size is unknown: give a budget"
         return None
 
-    def _known_run(self, settings: Settings, room: Room) -> Run | None:
+    def _known_run(self, settings: Settings, supply: Supply) -> Run | None:
         """A run that was never refused anything is the same in any room that holds its peak."""
-        bound = most_reservable(room)
-        for (earlier_settings, earlier_room), run in self._runs.items():
-            is_alike = earlier_settings == settings and room.limit is None and earlier_room.limit is None
+        bound = most_reservable(supply)
+        for (earlier_settings, earlier_supply), run in self._runs.items():
+            is_alike = earlier_settings == settings and supply.limit is None and earlier_supply.limit is None
             if is_alike and not run.was_squeezed and (bound is None or run.peak_reserved <= bound):
                 return run
         return None
@@ -125,5 +125,5 @@ class Replayer:
     def _follow(self, rule: TieBreak, step_limit: int | None = None) -> Run:
         settings = self.recorded.settings
         return run_workload(
-            self.workload, settings, settings, rule, self.room, follow_recorded_ties=True, step_limit=step_limit
+            self.workload, settings, settings, rule, self.supply, follow_recorded_ties=True, step_limit=step_limit
         )

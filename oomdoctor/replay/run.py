@@ -9,7 +9,7 @@ import numpy as np
 from oomdoctor.model.allocator import SMALL_REQUEST, round_request
 from oomdoctor.replay.allocator import Allocator
 from oomdoctor.replay.blocks import Block, Pool, TieBreak
-from oomdoctor.replay.driver import Driver, Room, SegmentEvent
+from oomdoctor.replay.driver import Driver, SegmentEvent, Supply
 from oomdoctor.replay.settings import Settings
 from oomdoctor.replay.start import restore_start
 from oomdoctor.replay.workload import ALLOCATE, DROP, FREE, Workload
@@ -37,16 +37,16 @@ def run_workload(
     recorded: Settings,
     settings: Settings,
     tie_break: TieBreak,
-    room: Room,
+    supply: Supply,
     *,
     follow_recorded_ties: bool = False,
     step_limit: int | None = None,
 ) -> Run:
     """Replays until a request is refused or the steps end."""
-    driver = Driver(Room(capacity=room.capacity), descending=_addresses_descend(workload))
+    driver = Driver(Supply(capacity=supply.capacity), descending=_addresses_descend(workload))
     allocator = Allocator(settings, tie_break, driver)
     blocks = restore_start(allocator, workload, recorded)
-    driver.room, driver.recorded_addresses, driver.known_room = room, workload.growth_addresses, workload.known_room
+    driver.supply, driver.recorded_addresses, driver.known_room = supply, workload.growth_addresses, workload.known_room
     replay = _Pass(allocator, workload, blocks)
     refused = replay.shed_excess() or replay.play(follow_recorded_ties, step_limit)
     events = list(driver.events)
@@ -75,8 +75,8 @@ class _Pass:
     def shed_excess(self) -> int | None:
         """Flushes a starting heap that is over the budget. Returns its size if it is still over."""
         driver = self._allocator.driver
-        bounds = [bound for bound in (driver.room.budget, driver.room.limit) if bound is not None]
-        if driver.room.as_recorded or not bounds or driver.reserved <= min(bounds):
+        bounds = [bound for bound in (driver.supply.budget, driver.supply.limit) if bound is not None]
+        if driver.supply.as_recorded or not bounds or driver.reserved <= min(bounds):
             return None
         driver.refusals += 1
         self._allocator.flush()

@@ -7,7 +7,7 @@ from oomdoctor.analysis.lifetimes import Lifetimes
 from oomdoctor.model.incident import Incident
 from oomdoctor.model.snapshot import DeviceSnapshot
 from oomdoctor.model.whatif import Replay, ReplayTable
-from oomdoctor.replay.driver import Room
+from oomdoctor.replay.driver import Supply
 from oomdoctor.replay.recorded import RunSettings
 from oomdoctor.replay.replayer import Replayer
 from oomdoctor.replay.settings import Options
@@ -32,27 +32,27 @@ def try_settings(
     if not has_trace(device):
         return None
     replayer = Replayer(incident, device, lifetimes, oom)
-    room = replayer.room
+    supply = replayer.supply
     if budget is None:
-        room = Room(capacity=room.capacity)
-    elif room.budget is None or oom is None or (budget < room.budget and budget != room.limit):
-        room = replace(room, budget=budget)
-    return replayer.table(sensible_replays(replayer, room), room)
+        supply = Supply(capacity=supply.capacity)
+    elif supply.budget is None or oom is None or (budget < supply.budget and budget != supply.limit):
+        supply = replace(supply, budget=budget)
+    return replayer.table(sensible_replays(replayer, supply), supply)
 
 
-def sensible_replays(replayer: Replayer, room: Room) -> list[Replay]:
+def sensible_replays(replayer: Replayer, supply: Supply) -> list[Replay]:
     """The recorded settings, then the others, best first."""
-    recorded = replayer.replay(replayer.recorded.options, room)
-    others = [replayer.replay(options, room) for options in _candidates(replayer.recorded, room)]
+    recorded = replayer.replay(replayer.recorded.options, supply)
+    others = [replayer.replay(options, supply) for options in _candidates(replayer.recorded, supply)]
     return [recorded, *sorted((row for row in others if not row.recorded), key=_rank)]
 
 
-def _candidates(run: RunSettings, room: Room) -> list[Options]:
+def _candidates(run: RunSettings, supply: Supply) -> list[Options]:
     """Each is the run's own options with one change."""
     changes = [_EXPANDABLE, _ROUNDING]
     if not run.settings.expandable_segments:  # A split limit only gets in their way.
         changes += _SPLIT_LIMITS
-        if room.limit is not None:
+        if supply.limit is not None:
             changes.append(_COLLECTION)
     candidates: list[Options] = [{**run.options, **change} for change in changes]
     # Tuning that was copied from elsewhere may itself be the trouble.

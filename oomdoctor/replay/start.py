@@ -97,7 +97,7 @@ def _restore_range(
     allocator: Allocator, pool: Pool, start: int, runs: list[_Segment], blocks: dict[int, Block]
 ) -> None:
     needed = runs[-1].address + runs[-1].size - start + pool.page
-    size = max(needed, range_size(allocator.driver.room.capacity, pool.page))
+    size = max(needed, range_size(allocator.driver.supply.capacity, pool.page))
     rest = allocator.new_segment(pool, start, size, is_expandable=True)
     for run in runs:
         if run.address > rest.address:

@@ -1,6 +1,7 @@
 """A trace reduced to what the program did: its requests, its frees and its calls of `empty_cache()`."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from oomdoctor.replay.settings import Settings
 
 # The kinds of step. A DROP is a tensor's end while another stream still uses its block; its FREE comes later.
 ALLOCATE, FREE, DROP, FLUSH = range(4)
+
+
+class Refusal(NamedTuple):
+    requested: int
+    reserved: int
+    device_free: int | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,8 @@ class Workload:
     known_room: list[int]
     """By step, the most that the run had reserved from then on."""
     peak_reserved: int
-    last_reserved: int
+    last_refusal: Refusal | None
+    """The failure that the workload ends in, or else the last that the program survived."""
     was_squeezed: bool
     """At some point the allocator had to give cache back to get new memory."""
 
@@ -108,7 +116,7 @@ def build_workload(
         ),
         known_room=np.maximum.accumulate(reserved[::-1])[::-1][moments].tolist(),
         peak_reserved=int(reserved.max()),
-        last_reserved=int(reserved[-1]),
+        last_refusal=_last_refusal(device, reserved),
         was_squeezed=releases.was_squeezed,
     )
 
@@ -135,6 +143,15 @@ def _steps(
     subjects = np.concatenate([subjects for _, _, subjects in groups])
     order = np.argsort(moments, kind="stable")
     return moments[order], kinds[order], subjects[order]
+
+
+def _last_refusal(device: DeviceSnapshot, reserved: Ints) -> Refusal | None:
+    events = device.events
+    moments = np.flatnonzero(events.action[: len(reserved)] == Action.OOM)
+    if not len(moments):
+        return None
+    free = int(events.address[moments[-1]])
+    return Refusal(int(events.size[moments[-1]]), int(reserved[moments[-1]]), free if free >= 0 else None)
 
 
 def _private_pools(device: DeviceSnapshot, lifetimes: Lifetimes) -> Ints:

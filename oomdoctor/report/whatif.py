@@ -57,8 +57,8 @@ def _conclusion(answer: WhatIf) -> Iterator[Row]:
     elif best and (benefit := _benefit(answer, recorded, best)):
         yield Row("Try", best.export, colour="green", wraps=False)
         yield Row("", benefit)
-    elif others and recorded.fits:
-        yield Row("Verdict", "Nothing here does notably better than the recorded settings.")
+    elif others:
+        yield Row("Verdict", "No change here is worth making.")
 
 
 def _benefit(answer: WhatIf, recorded: Replay, best: Replay) -> str | None:
