@@ -7,7 +7,7 @@ from oomdoctor.model.frames import Frame
 from oomdoctor.model.record import Record
 
 Trigger = Literal[
-    "oom",  # the allocator's observer fired
+    "oom",  # the caching allocator refused a request
     "error",  # a memory error for which no observer fires: the driver, cuBLAS, cuDNN, NCCL, cudaMallocAsync
     "host_memory",  # the host's or the cgroup's memory was nearly gone, or a CPU allocation failed
     "request",  # oomdoctor.capture() or a signal
@@ -25,6 +25,8 @@ class CardUser(Record):
     """Set when the process belongs to the same job."""
     own_device: int | None = None
     """The card on which that rank does its work."""
+    allocated: int | None = None
+    """How much of `bytes` is in live tensors. The rest is that rank's cache and context."""
     stack: list[Frame] = []
     """The stack behind most of what it holds on this card, innermost first."""
 
@@ -42,6 +44,8 @@ class Card(Record):
     reserved: int | None = None
     peak_allocated: int | None = None
     peak_reserved: int | None = None
+    process_bytes: int | None = None
+    """All that this process holds on the card by the driver's count: `reserved`, the context and libraries."""
     others: list[CardUser] = []
 
 
@@ -59,6 +63,8 @@ class Manifest(Record):
     """Whether the program went on after the failure. None if it was killed before that was known."""
     while_saving: bool = False
     """A library swallowed the failure while it saved a checkpoint, so that file may be broken."""
+    earlier_failures: int = 0
+    """How many memory failures this process had met before, whether or not they got a bundle."""
     time: datetime | None = None
     host: str | None = None
     pid: int | None = None

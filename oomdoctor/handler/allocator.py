@@ -1,0 +1,129 @@
+"""All that the handler asks of PyTorch's allocator, across versions. Nothing here starts CUDA."""
+
+import ctypes
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Snapshot = dict[str, Any]
+Observer = Callable[[int, int, int, int], None]
+
+_SYMBOLIZE_MODE = "TORCH_SYMBOLIZE_MODE"
+_history_is_ours = False
+
+
+def cuda_is_present() -> bool:
+    """Whether there is a GPU build and a driver. `torch.cuda.is_available()` would break CUDA in forked children."""
+    if torch.version.hip:
+        return sys.platform == "win32" or os.path.exists("/dev/kfd") or os.path.exists("/dev/dxg")
+    try:
+        return bool(torch.version.cuda and ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"))
+    except OSError:
+        return False
+
+
+def cuda_is_started() -> bool:
+    return bool(torch.cuda.is_initialized())
+
+
+def devices() -> range:
+    return range(torch._C._cuda_getDeviceCount() if cuda_is_started() else 0)
+
+
+def backend() -> str:
+    return str(torch.cuda.get_allocator_backend())
+
+
+def when_cuda_starts(callback: Callable[[], None]) -> None:
+    """`callback` must not raise, or every later CUDA call would."""
+    torch.cuda._lazy_call(callback)
+
+
+def record_history(max_entries: int) -> None:
+    global _history_is_ours
+    if backend() == "native" and not torch._C._cuda_isHistoryEnabled():
+        # C++ stacks can take minutes to resolve.
+        torch.cuda.memory._record_memory_history(max_entries=max_entries, stacks="python")
+        _history_is_ours = True
+
+
+def yield_history_on_request() -> None:
+    """A program that later switches history on gets a clean one: resizing a full ring would scramble its order."""
+    record = torch.cuda.memory._record_memory_history
+
+    @functools.wraps(record)
+    def record_afresh(*args: Any, **kwargs: Any) -> Any:
+        global _history_is_ours
+        if _history_is_ours and cuda_is_started():
+            _history_is_ours = False
+            record(enabled=None)
+        return record(*args, **kwargs)
+
+    torch.cuda.memory._record_memory_history = record_afresh
+
+
+def attach_observer(observer: Observer) -> bool:
+    # Before 2.4 only device 0 gets the observer, and an OOM on any other then raises bad_function_call.
+    # Nothing short of that failure reveals it, hence the version test.
+    breaks_other_devices = torch.__version__ < (2, 4) and torch._C._cuda_getDeviceCount() > 1
+    if backend() != "native" or breaks_other_devices:
+        return False
+    torch._C._cuda_attach_out_of_memory_observer(observer)
+    return True
+
+
+def snapshot() -> Snapshot | None:
+    if not cuda_is_started() or backend() != "native":
+        return None
+    result: Snapshot = _with_quick_symbols(torch.cuda.memory._snapshot)
+    return result
+
+
+def segments() -> list[dict[str, Any]]:
+    """The snapshot's segments alone, which recent releases give without the cost of the history."""
+    take = torch.cuda.memory_snapshot
+    if "include_traces" in inspect.signature(take).parameters:
+        take = functools.partial(take, include_traces=False)
+    return list(_with_quick_symbols(take)) if backend() == "native" else []
+
+
+def _with_quick_symbols(take: Callable[[], Any]) -> Any:
+    """The program's own history may hold C++ stacks, over which addr2line can spend minutes, uninterruptibly."""
+    if _history_is_ours or _SYMBOLIZE_MODE in os.environ:
+        return take()
+    os.environ[_SYMBOLIZE_MODE] = "fast"
+    try:
+        return take()
+    finally:
+        os.environ.pop(_SYMBOLIZE_MODE, None)
+
+
+def usage(device: int) -> dict[str, int]:
+    """In bytes, under the names that a manifest's card has."""
+    stats = torch.cuda.memory_stats_as_nested_dict(device)
+    allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+    return {
+        "allocated": allocated["current"],
+        "reserved": reserved["current"],
+        "peak_allocated": allocated["peak"],
+        "peak_reserved": reserved["peak"],
+    }
+
+
+def allocation_count() -> int:
+    """How many allocations have succeeded so far. Always 0 under cudaMallocAsync."""
+    return sum(torch.cuda.memory_stats_as_nested_dict(device)["allocation"]["all"]["allocated"] for device in devices())
+
+
+def in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def autograd_node() -> str | None:
+    node = torch._C._current_autograd_node() if in_backward() else None
+    return str(node.name()) if node else None

@@ -1,0 +1,216 @@
+"""Decides which process of a job shows the diagnosis at the end, so that it appears once and after the traceback.
+
+A rank leaves it to its launcher, where that has the handler too. Otherwise the first rank to fail on a host shows it.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from oomdoctor.handler import limits, process, reporter
+from oomdoctor.handler.archive import Archive
+from oomdoctor.handler.guard import say
+from oomdoctor.handler.job import Job, Note
+from oomdoctor.handler.ledger import Ledger
+from oomdoctor.handler.moment import Moment
+from oomdoctor.handler.options import Options
+from oomdoctor.handler.reporter import Reporter
+from oomdoctor.units import counted
+
+_FAILURE = "failure"
+_SPAWN = os.path.join("torch", "multiprocessing", "spawn.py")
+_POLL_SECONDS = 0.05
+
+
+class Farewell:
+    def __init__(self, options: Callable[[], Options], job: Job) -> None:
+        self._options = options
+        self._job = job
+        self._began = time.time()
+        self._own: Note | None = None  # this process's latest failure, as its parent sees it
+        self._is_spawned = False
+        self._taken_over: set[str] = set()  # workers' bundles
+        self._capture_to_show: Path | None = None
+        self._to_upload: list[str] = []
+        self._prepared: Reporter | None = None
+        self._running: list[Reporter] = []
+        self._floor = _Floor(job, self._began)
+
+    def prepare(self, failure: Moment) -> None:
+        """Lets the reporter load while the snapshot is taken, in case this failure is the end."""
+        is_alone = not process.place().is_one_of_many and not _is_spawned(failure)
+        if self._options().report and is_alone and reporter.can_start() and not _in_ipython():
+            self._prepared = self._prepared or Reporter()
+
+    def announce(self, failure: Moment) -> None:
+        """Tells the parent of a bundle and of each change in its outcome, since this process may be killed."""
+        if failure.recovered and self._prepared:
+            self._prepared.dismiss()
+            self._prepared = None
+        if not (failure.archive and failure.archive.is_saved):
+            return
+        path = str(failure.archive.path)
+        if failure.recovered is False:
+            self._to_upload.append(path)
+        elif self._own and self._own["recovered"] is False and not self._own["shown"]:
+            return  # A thread died earlier, and that is still to be told.
+        self._is_spawned = _is_spawned(failure)
+        self._own = {"path": path, "time": failure.time, "recovered": failure.recovered, "parent": _parent()}
+        self._own |= {"rank": process.place().rank, "shown": False, "uploaded": False}
+        self._job.post(_FAILURE, self._own)
+
+    def keep(self, capture: Path, show: bool = False) -> None:
+        self._to_upload.append(str(capture))
+        if show:
+            self._capture_to_show = capture
+
+    def blame_a_worker(self) -> bool:
+        """Marks a worker's failure fatal, for a parent that is dying of it. False if no worker has failed."""
+        notes = self._notes_of_workers()
+        if notes and not any(note["recovered"] is False for note in notes):
+            archive = Archive.reopen(Path(notes[-1]["path"]))
+            archive.manifest.update(recovered=False, while_saving=False)
+            archive.save()
+            self._own = {**notes[-1], "recovered": False, "parent": _parent()}
+            self._taken_over.add(notes[-1]["path"])
+            self._to_upload.append(notes[-1]["path"])
+        return bool(notes)
+
+    def begin(self, job_failed: bool, piped: bool = False) -> None:
+        """Starts the reporter on whatever has not been shown or uploaded yet."""
+        options, failures = self._options(), self._failures_to_show(job_failed)
+        shown = failures[0]["path"] if failures else self._capture_to_show
+        uploads = self._to_upload if options.upload_url else []
+        self._capture_to_show, self._to_upload = None, []
+        if shown and not (options.report and reporter.can_start()):
+            say(f"oomdoctor: the evidence is in {shown}")
+            shown = None
+        if not (shown or uploads) or not reporter.can_start():
+            return
+        running, self._prepared = self._prepared or Reporter(piped), None
+        self._running.append(running)
+        running.order(
+            {
+                "bundle": shown and str(shown),
+                "other_bundles": [note["path"] for note in failures[1:]],
+                "termination_log": options.termination_log if failures else None,
+                "uploads": uploads,
+                "url": options.upload_url,
+                "token": options.token,
+            }
+        )
+
+    def wait(self) -> None:
+        while self._running:
+            if output := self._running.pop().wait():
+                say(output.rstrip())
+
+    def show_in_cell(self) -> None:
+        self.begin(job_failed=False, piped=True)
+        self.wait()
+
+    def end(self, job_failed: bool, ledger: Ledger) -> None:
+        recovered = ledger.recovered_bundles()
+        if recovered and ledger.latest and ledger.latest.recovered and not process.place().rank:
+            errors = counted(ledger.count, "memory failure")
+            say(f"oomdoctor: the program went on after {errors}. To see why: oomdoctor analyze {recovered[-1]}")
+        self.begin(job_failed)
+        if self._prepared:
+            self._prepared.dismiss()
+        self.wait()
+        self._floor.release()
+
+    def disown(self) -> None:
+        for inherited in filter(None, (self._prepared, *self._running)):
+            inherited.disown()
+
+    def _failures_to_show(self, job_failed: bool) -> list[Note]:
+        """Earliest first. A worker's undecided failure counts if the job failed: the worker was killed."""
+        fatal = (False, None) if job_failed else (False,)
+        notes = [n for n in self._notes_of_workers() if n["recovered"] in fatal and n["path"] not in self._taken_over]
+        self._taken_over.update(note["path"] for note in notes)
+        self._to_upload += [note["path"] for note in notes if not note["uploaded"]]
+        notes = [note for note in notes if not note["shown"]]
+        if (own := self._own) and own["recovered"] is False and not own["shown"]:
+            own.update(uploaded=bool(self._options().upload_url), shown=not self._launcher_will_show())
+            self._job.post(_FAILURE, own)
+            if own["shown"] and self._has_the_floor():
+                notes.append(own)
+        if self._capture_to_show and not self._has_the_floor():
+            self._capture_to_show = None
+        return sorted(notes, key=lambda note: (note["recovered"] is None, note["time"]))
+
+    def _notes_of_workers(self) -> list[Note]:
+        notes = self._job.notes(_FAILURE).values()
+        return sorted((n for n in notes if n["parent"] == os.getpid() and n["time"] > self._began), key=_time_of)
+
+    def _launcher_will_show(self) -> bool:
+        launcher = self._job.members().get(_parent())
+        # A parent that uses the GPU is a rank itself, as under Lightning, and may be killed along with this one.
+        return launcher is not None and (
+            self._is_spawned or (process.place().is_one_of_many and not launcher["uses_cuda"])
+        )
+
+    def _has_the_floor(self) -> bool:
+        return not process.place().is_one_of_many or _in_ipython() or self._floor.take()
+
+
+class _Floor:
+    """The right to speak for a host's ranks."""
+
+    def __init__(self, job: Job, began: float) -> None:
+        self._job = job
+        self._began = began
+        self._is_ours: bool | None = None
+
+    def take(self) -> bool:
+        if self._is_ours is None:
+            self._is_ours = self._try_to_take()
+        return self._is_ours
+
+    def _try_to_take(self) -> bool:
+        if not self._job.folder:
+            return True
+        token = self._job.folder / "floor"
+        with suppress(OSError):
+            if token.stat().st_mtime < max(self._began, time.time() - limits.SAME_CRASH_SECONDS):
+                token.unlink()
+        try:
+            with token.open("x") as file:
+                file.write(str(os.getpid()))
+        except OSError as error:
+            return not isinstance(error, FileExistsError)
+        return True
+
+    def release(self) -> None:
+        """The other failed ranks wait for the speaker, since the first to exit makes the launcher end the job."""
+        if self._is_ours is None or not self._job.folder:
+            return
+        token, deadline = self._job.folder / "floor", time.monotonic() + limits.REPORT_SECONDS
+        with suppress(OSError, ValueError):
+            if self._is_ours:
+                token.write_text("done")
+            while time.monotonic() < deadline and process.is_alive(int(token.read_text())):
+                time.sleep(_POLL_SECONDS)
+
+
+def _time_of(note: Note) -> float:
+    return float(note["time"])
+
+
+def _is_spawned(failure: Moment) -> bool:
+    """Whether this is a worker of `torch.multiprocessing.spawn`, whose traceback its parent prints."""
+    return any(frame.file.endswith(_SPAWN) and frame.function == "_wrap" for frame in failure.stack)
+
+
+def _parent() -> int:
+    multiprocessing = sys.modules.get("multiprocessing")
+    parent = multiprocessing.parent_process() if multiprocessing else None  # not the fork server between them
+    return int(parent.pid) if parent else os.getppid()
+
+
+def _in_ipython() -> bool:
+    return hasattr(sys.modules["builtins"], "get_ipython")

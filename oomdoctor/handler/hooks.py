@@ -1,0 +1,96 @@
+"""The places at which the handler learns of errors and of the program's end. Each calls what was there before."""
+
+import atexit
+import dis
+import functools
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from oomdoctor.handler import stacks
+from oomdoctor.handler.guard import contained
+
+OnError = Callable[[BaseException], None]
+
+
+def _before(owner: Any, name: str, note: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        with contained(f"follow {name}"):
+            note(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, hooked)
+
+
+def on_cuda_error_made(note: OnError) -> None:
+    """Sees PyTorch's own error classes as they are raised, even if the program then swallows them."""
+    for kind in filter(None, (torch.cuda.OutOfMemoryError, getattr(torch, "AcceleratorError", None))):
+        _before(kind, "__init__", lambda error, *_, **__: note(error))
+
+
+def on_error_formatted(note: OnError) -> None:
+    """Loggers, launchers and worker pools that catch an error all format it, whatever its class."""
+
+    def formatted(_: object, exc_type: object = None, exc_value: object = None, *__: object, **more: object) -> None:
+        if isinstance(exc_value, BaseException) and more.get("_seen") is None:  # not a link of a chain
+            note(exc_value)
+
+    _before(traceback.TracebackException, "__init__", formatted)
+
+
+def on_uncaught_error(in_main_thread: OnError, in_other_thread: OnError) -> None:
+    previous = sys.excepthook
+
+    def excepthook(kind: Any, error: BaseException, trace: Any) -> None:
+        try:
+            previous(kind, error, trace)
+        finally:
+            with contained("follow an uncaught error"):
+                in_main_thread(error)
+
+    sys.excepthook = excepthook
+    _before(threading, "excepthook", lambda report: in_other_thread(report.exc_value))
+
+
+def on_exit(requested: Callable[[bool], None], ended: Callable[[], None]) -> None:
+    """`requested` is told whether the status is an error. `os._exit`, as in forked workers, skips `atexit`."""
+
+    def on_sys_exit(status: object = None) -> None:
+        if threading.get_ident() == threading.main_thread().ident:
+            requested(status not in (None, 0))
+
+    def on_os_exit(status: int) -> None:
+        requested(status != 0)
+        ended()
+
+    def at_exit() -> None:
+        with contained("finish"):
+            ended()
+
+    _before(sys, "exit", on_sys_exit)
+    _before(os, "_exit", on_os_exit)
+    atexit.register(at_exit)
+
+
+class MainFrame:
+    """Python tells exit handlers nothing of a `raise SystemExit`, but the outermost frame shows how it was left."""
+
+    def __init__(self) -> None:
+        self._frame: FrameType | None = None
+
+    def remember(self) -> None:
+        if not self._frame and (frames := stacks.of_main_thread()):
+            self._frame = frames[-1]  # Its variables are the script's globals, which live to the end anyway.
+
+    def ran_to_its_end(self) -> bool:
+        frame = self._frame
+        return frame is None or dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")

@@ -1,0 +1,102 @@
+"""This process's failures: which get a bundle, which were recovered from, and which bundles are kept."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+from oomdoctor.handler import allocator, limits
+from oomdoctor.handler.guard import say
+from oomdoctor.handler.moment import Moment
+
+Capture = Callable[[Moment, list[FrameType] | None], None]
+
+
+class Allowance:
+    """A few captures at once, then one now and again, so that a storm of failures does not stall the job."""
+
+    def __init__(self) -> None:
+        self._left = limits.CAPTURE_BURST
+        self._next = 0.0
+
+    def is_open(self) -> bool:
+        return self._left > 0 or time.monotonic() >= self._next
+
+    def spend(self, seconds: float) -> None:
+        self._left -= 1
+        self._next = time.monotonic() + max(limits.CAPTURE_PAUSE_SECONDS, seconds / limits.CAPTURE_TIME_SHARE)
+
+
+class Ledger:
+    """Only the latest failure can still prove fatal: a program that fails again has outlived the one before."""
+
+    def __init__(self, capture: Capture, announce: Callable[[Moment], None]) -> None:
+        self._capture = capture
+        self._announce = announce
+        self.latest: Moment | None = None
+        self.count = 0
+        # Failures while saving have an allowance and a shelf of their own, so that others cannot crowd them out.
+        self._allowances = {False: Allowance(), True: Allowance()}
+        self._recovered: dict[bool, list[Path]] = {False: [], True: []}
+
+    def add(self, failure: Moment, frames: list[FrameType]) -> None:
+        if self.latest and self.latest.recovered is None:
+            self.mark_recovered(self.latest)
+        failure.earlier_failures = self.count
+        self.latest = failure
+        self.count += 1
+        allowance = self._allowances[failure.while_saving]
+        if allowance.is_open():
+            began = time.monotonic()
+            self._capture(failure, frames)
+            allowance.spend(time.monotonic() - began)
+            self._announce(failure)
+        failure.resumed = time.monotonic()
+
+    def mark_fatal(self, failure: Moment, frames: list[FrameType]) -> None:
+        """One that the allowance passed over is captured now. Its figures were noted, and the history has the rest."""
+        if failure.recovered is False:
+            return
+        failure.recovered = False
+        self._allowances[failure.while_saving] = Allowance()  # A notebook goes on, and its next failure matters too.
+        if failure.archive:
+            with suppress(ValueError):
+                self._recovered[failure.while_saving].remove(failure.archive.path)
+            self._save_outcome(failure)
+        else:
+            self._capture(failure, frames)
+        self._announce(failure)
+
+    def mark_recovered(self, failure: Moment) -> None:
+        failure.recovered = True
+        if not (failure.archive and failure.archive.is_saved):
+            return
+        self._save_outcome(failure)
+        self._announce(failure)
+        if failure.while_saving:
+            say(
+                "oomdoctor: memory ran out while a checkpoint was being saved, and the error was swallowed. "
+                f"That file may be broken. Evidence: {failure.archive.path}"
+            )
+        shelf = self._recovered[failure.while_saving]
+        shelf.append(failure.archive.path)
+        if len(shelf) > 2 * limits.RECOVERED_KEPT:
+            with suppress(OSError):
+                shelf.pop(limits.RECOVERED_KEPT).unlink()
+
+    def recovered_bundles(self) -> list[Path]:
+        return [path for shelf in self._recovered.values() for path in shelf]
+
+    def _save_outcome(self, failure: Moment) -> None:
+        if failure.archive and failure.archive.is_saved:
+            failure.archive.manifest.update(failure.outcome())
+            failure.archive.save()
+
+
+def went_on_after(failure: Moment, for_seconds: float = 0) -> bool:
+    if time.monotonic() - failure.resumed < for_seconds:
+        return False
+    if allocator.backend() != "native":  # It counts no allocations, so only time can tell.
+        return time.monotonic() - failure.resumed >= limits.WIND_DOWN_SECONDS
+    return abs(allocator.allocation_count() - failure.allocations) >= limits.SUSTAINED_ALLOCATIONS

@@ -1,0 +1,44 @@
+"""The handler's limits and thresholds, each with its reason."""
+
+from oomdoctor.units import GIB, MIB
+
+HISTORY_ENTRIES = 100_000  # about 30 MiB of RAM, and dozens of iterations of most models
+
+# How long the program may be held up by each stage of a capture, in seconds.
+WRITE_SECONDS = 30.0  # a network folder can hang
+NVML_SECONDS = 5.0  # so can a driver in trouble
+SOURCES_SECONDS = 5.0
+OBJECTS_SECONDS = 10.0
+PEERS_SECONDS = 5.0  # a peer may be taking a snapshot of its own, and cannot answer meanwhile
+REPORT_SECONDS = 60.0
+TURN_SECONDS = 60.0  # waiting for a capture on another thread
+UPLOAD_SECONDS = 15.0  # after this the bundle is spooled
+
+# Failures that the program may recover from.
+CAPTURE_BURST = 3  # captured without delay
+CAPTURE_PAUSE_SECONDS = 60.0  # between later ones
+CAPTURE_TIME_SHARE = 0.01  # of the run, at most, where captures are slow
+RECOVERED_KEPT = 2  # of the first bundles, and as many of the latest: under 40 files for eight ranks
+SUSTAINED_ALLOCATIONS = 50  # more than clean-up code makes, fewer than a step or two of training
+SETTLE_SECONDS = 2.0  # an error that is still unwinding must not be called recovered
+WIND_DOWN_SECONDS = 10.0  # an error exit this soon after a failure is its consequence, whatever ran between
+
+NEARLY_FULL_BYTES = 512 * MIB  # with less free, cuDNN's and cuBLAS's vague errors are put down to memory
+
+# The watcher.
+TICK_SECONDS = 0.25
+WATCH_POINTS = 512
+HOST_RESERVE_SHARE = 0.05
+HOST_RESERVE_BYTES = (512 * MIB, 8 * GIB)  # the least leaves room for a snapshot; the most is seconds of a fast leak
+HOST_RESERVE_MOST_SHARE = 0.25  # so that a small container does not start out below its reserve
+SNAPSHOT_HOST_BYTES = 256 * MIB  # with less RAM left, taking a snapshot could bring on the kill
+
+PEER_RECORD_GRACE_SECONDS = 5.0  # a process keeps its memory for a moment after it has said goodbye
+SAME_CRASH_SECONDS = 120.0  # ranks that fail within this time share one printed diagnosis
+
+STACK_FRAMES = 256
+MESSAGE_CHARACTERS = 8192
+SOURCE_CONTEXT_LINES = 4
+SOURCE_LINES = 5000
+SOURCE_LINE_CHARACTERS = 300
+SOURCE_FILE_BYTES = 4 * MIB

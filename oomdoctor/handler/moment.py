@@ -1,0 +1,48 @@
+"""What is noted at once when something happens. It is cheap and holds no tensors, so every failure gets one."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from oomdoctor.handler import allocator
+from oomdoctor.handler.archive import Archive
+from oomdoctor.handler.cards import Card
+from oomdoctor.model.frames import Frame, is_user
+
+_SAVING = re.compile(r"^(?!.*load).*state_dict|save_\w*(?:checkpoint|ckpt|model|pretrained|state|weights)")
+_SAVING_IN_A_LIBRARY = ("save", "_save", "save_file")
+
+
+@dataclass
+class Moment:
+    trigger: str
+    stack: list[Frame]
+    cards: list[Card]
+    device: int | None = None
+    requested: int | None = None
+    message: str | None = None
+    autograd_node: str | None = None
+    recovered: bool | None = None
+    earlier_failures: int = 0
+    time: float = field(default_factory=time.time)
+    allocations: int = field(default_factory=allocator.allocation_count)
+    resumed: float = 0.0
+    """When the handler gave control back to the program, in `time.monotonic()`."""
+    archive: Archive | None = None
+
+    @property
+    def while_saving(self) -> bool:
+        return self.trigger in ("oom", "error") and any(map(_is_saving, self.stack))
+
+    def outcome(self) -> dict[str, Any]:
+        """The manifest's fields that become known only after the bundle is first written."""
+        return {
+            "message": self.message,
+            "recovered": self.recovered,
+            "while_saving": self.while_saving and self.recovered is not False,
+        }
+
+
+def _is_saving(frame: Frame) -> bool:
+    return bool(_SAVING.search(frame.function)) or (frame.function in _SAVING_IN_A_LIBRARY and not is_user(frame))

@@ -1,0 +1,78 @@
+"""The handler's options, and the `OOMDOCTOR_*` variables that set them."""
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from oomdoctor.handler.guard import contained
+from oomdoctor.handler.limits import HISTORY_ENTRIES
+
+DEFAULT_FOLDER = "oomdoctor-reports"
+DISABLE = "OOMDOCTOR_DISABLE"
+ANALYSIS_PYTHON = "OOMDOCTOR_PYTHON"
+
+
+class Options(NamedTuple):
+    out: str = DEFAULT_FOLDER
+    capture_at_exit: bool = False
+    signal: str | int | None = None
+    max_entries: int = HISTORY_ENTRIES
+    report: bool = True
+    sources: bool = True
+    upload_url: str | None = None
+    token: str | None = None
+    project: str | None = None
+    host_reserve_mib: int | None = None
+    termination_log: str = "/dev/termination-log"
+
+    def updated(self, **given: Any) -> "Options":
+        options = self._replace(**{name: value for name, value in given.items() if value is not None})
+        return options._replace(out=os.path.abspath(os.path.expanduser(options.out)))  # The program may chdir.
+
+
+def _flag(text: str) -> bool:
+    return text.strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def _count(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError("it must be 1 or more")
+    return number
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "capture_at_exit": _flag,
+    "report": _flag,
+    "sources": _flag,
+    "max_entries": _count,
+    "host_reserve_mib": _count,
+}
+
+
+def variable_for(option: str) -> str:
+    return "OOMDOCTOR_URL" if option == "upload_url" else f"OOMDOCTOR_{option.upper()}"
+
+
+def from_environment() -> Options:
+    given = {}
+    for option in Options._fields:
+        if text := os.environ.get(variable_for(option)):
+            with contained(f"use {variable_for(option)}"):
+                given[option] = _PARSERS.get(option, str)(text)
+    return Options().updated(**given)
+
+
+def is_disabled() -> bool:
+    return _flag(os.environ.get(DISABLE, ""))
+
+
+def signal_number(name: str | int) -> int:
+    """From `SIGUSR1`, `usr1` or a number."""
+    import signal
+
+    if isinstance(name, int) or name.isdigit():
+        return signal.Signals(int(name))
+    try:
+        return signal.Signals["SIG" + name.upper().removeprefix("SIG")]
+    except KeyError:
+        raise ValueError(f"there is no signal called {name}") from None

@@ -1,0 +1,117 @@
+"""Asks the job's other processes on this host what they hold on each card, and answers when they ask.
+
+The rank that is to blame often never fails itself.
+"""
+
+import time
+from collections import Counter
+from typing import Any
+
+from oomdoctor.handler import allocator, cards, limits, process
+from oomdoctor.handler.job import Job, Note
+from oomdoctor.model.frames import Frame
+
+_QUESTION = "question"
+_HOLDINGS = "holdings"
+_POLL_SECONDS = 0.02
+
+
+class Peers:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._asked = 0.0
+        self._answered = time.time()
+
+    def ask(self) -> None:
+        self._asked = time.time()
+        self._job.post(_QUESTION, {"time": self._asked})
+
+    def answer_if_asked(self) -> None:
+        if any(question["time"] > self._answered for question in self._job.notes(_QUESTION).values()):
+            self._answer()
+
+    def say_goodbye(self) -> None:
+        """A process that is shutting down still holds its memory, but can no longer answer."""
+        if self._users() and sum(bool(allocator.usage(device)["reserved"]) for device in allocator.devices()) > 1:
+            self._answer()
+        else:
+            self.answer_if_asked()
+
+    def add_answers(self, own_cards: list[cards.Card], failed_at: float) -> None:
+        """Names the peers among each card's `others`."""
+        answers = self._wait_for_answers()
+        indexes = {cards.physical_id(card["index"]): card["index"] for card in own_cards}
+        for pid, answer in answers.items():
+            if answer["time"] < failed_at - limits.PEER_RECORD_GRACE_SECONDS:
+                continue
+            own_device = indexes.get(answer["own_card"])
+            for card_id, holding in answer["cards"].items():
+                if card_id in indexes:
+                    user = {"pid": pid, "rank": answer["rank"], "own_device": own_device, **holding}
+                    _merge(own_cards[indexes[card_id]]["others"], user, set(answers))
+
+    def _users(self) -> list[int]:
+        return [pid for pid, member in self._job.members().items() if member["uses_cuda"]]
+
+    def _wait_for_answers(self) -> dict[int, Note]:
+        deadline = time.monotonic() + limits.PEERS_SECONDS
+        while True:
+            expected, answers = self._users(), self._job.notes(_HOLDINGS)
+            if time.monotonic() > deadline or all(answers.get(p, {}).get("time", 0) >= self._asked for p in expected):
+                return answers
+            time.sleep(_POLL_SECONDS)
+
+    def _answer(self) -> None:
+        self._answered = time.time()
+        usage = {device: figures for device in allocator.devices() if (figures := allocator.usage(device))["reserved"]}
+        place = process.place()
+        own = _own_device(place, usage)
+        stacks = _main_stacks(list(usage), own) if usage else {}
+        holdings = {
+            cards.physical_id(device): {
+                "bytes": use["reserved"],
+                "allocated": use["allocated"],
+                "stack": stacks[device],
+            }
+            for device, use in usage.items()
+        }
+        own_card = None if own is None else cards.physical_id(own)
+        self._job.post(_HOLDINGS, {"time": self._answered, "rank": place.rank, "own_card": own_card, "cards": holdings})
+
+
+def _merge(others: list[dict[str, Any]], peer: dict[str, Any], peer_pids: set[int]) -> None:
+    """NVML may list the peer already, with its context counted in."""
+    candidates = [user for user in others if user["pid"] == peer["pid"] or user["pid"] not in peer_pids]
+    if listed := cards.find_user(candidates, peer["pid"], peer["bytes"]):
+        listed.update(peer, bytes=max(listed["bytes"] or 0, peer["bytes"]))
+    else:
+        others.append(peer)
+
+
+def _own_device(place: process.Place, usage: dict[int, dict[str, int]]) -> int | None:
+    """The current device is set for each thread, so the watcher has to infer the program's."""
+    for number in (place.local_rank, place.rank):
+        if number in usage:
+            return number
+    return max(usage, key=lambda device: usage[device]["allocated"], default=None)
+
+
+def _main_stacks(devices: list[int], own: int | None) -> dict[int, list[Frame]]:
+    segments, creators = allocator.segments(), {}
+    if any(segment["device"] != own and not segment.get("frames") for segment in segments):
+        # A segment forgets its creator once it is split, but the history may remember.
+        traces = (allocator.snapshot() or {}).get("device_traces", ())
+        events = (event for trace in traces for event in trace if event["action"] in ("segment_alloc", "segment_map"))
+        creators = {event["addr"]: event.get("frames") for event in events}
+    return {device: _main_stack([s for s in segments if s["device"] == device], creators) for device in devices}
+
+
+def _main_stack(segments: list[dict[str, Any]], creators: dict[int, Any]) -> list[Frame]:
+    """The stack behind the most bytes: a live block's own, and for cached room that of the segment's creator."""
+    sizes: Counter[tuple[Frame, ...]] = Counter()
+    for segment in segments:
+        creator = segment.get("frames") or creators.get(segment["address"]) or ()
+        for block in segment["blocks"]:
+            if frames := creator if block["state"] == "inactive" else block.get("frames"):
+                sizes[tuple(Frame(f["filename"], f["line"], f["name"]) for f in frames)] += block["size"]
+    return list(sizes.most_common(1)[0][0][: limits.STACK_FRAMES]) if sizes else []

@@ -1,0 +1,115 @@
+"""Who this process is: its rank, job, versions and settings."""
+
+import os
+import platform
+import socket
+import sys
+from typing import Any, NamedTuple
+
+import torch
+
+from oomdoctor.version import __version__
+
+# The only variables that reach a bundle. None of them holds a secret.
+RECORDED_VARIABLES = (
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_HIP_ALLOC_CONF",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_MODULE_LOADING",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+    "TORCHELASTIC_RESTART_COUNT",
+)
+_FRAMEWORKS = (
+    *("accelerate", "bitsandbytes", "deepspeed", "diffusers", "lightning", "peft", "pytorch_lightning"),
+    *("sentence_transformers", "torch_geometric", "transformers", "trl", "ultralytics", "vllm", "IPython"),
+    *("cupy", "jax", "onnxruntime", "tensorflow"),  # These take GPU memory for themselves.
+)
+# Each launcher's names for the rank, the local rank and the number of ranks.
+_RANK_VARIABLES = (
+    ("RANK", "LOCAL_RANK", "WORLD_SIZE"),
+    ("LOCAL_RANK", "LOCAL_RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"),
+)
+_SCHEDULERS = {"SLURM_JOB_ID": "slurm", "PBS_JOBID": "pbs", "LSB_JOBID": "lsf"}
+
+
+class Place(NamedTuple):
+    rank: int | None = None
+    local_rank: int | None = None
+    world_size: int | None = None
+
+    @property
+    def is_one_of_many(self) -> bool:
+        return self.rank is not None and self.world_size != 1
+
+
+def place() -> Place:
+    """Read anew each time, since spawned workers learn their rank after they start."""
+    places = (Place(*map(_number, names)) for names in _RANK_VARIABLES)
+    found = next((candidate for candidate in places if candidate.rank is not None), Place())
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return found._replace(rank=distributed.get_rank(), world_size=distributed.get_world_size())
+    return found
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
+
+
+def job_name() -> str | None:
+    for variable, scheduler in _SCHEDULERS.items():
+        if os.environ.get(variable):
+            return f"{scheduler}/{os.environ[variable]}"
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        return f"pod/{os.environ.get('POD_NAME') or socket.gethostname()}"
+    return None
+
+
+def identity() -> dict[str, Any]:
+    """The manifest's fields about the process."""
+    return {
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        **place()._asdict(),
+        "job": job_name(),
+        "platform": sys.platform,
+        "versions": _versions(),
+        "environment": {name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
+    }
+
+
+def _versions() -> dict[str, str]:
+    versions = {
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+        "hip": torch.version.hip,
+        "oomdoctor": __version__,
+    }
+    for name in _FRAMEWORKS:
+        # Through __dict__, so that a lazy module imports nothing.
+        if attributes := getattr(sys.modules.get(name), "__dict__", None):
+            versions[name] = attributes.get("__version__") or attributes.get("_objects", {}).get("__version__") or "?"
+    return {name: str(version) for name, version in versions.items() if version}
+
+
+def is_alive(pid: int) -> bool:
+    if sys.platform == "win32":  # There, os.kill(pid, 0) is no mere test. Waits for a dead process time out instead.
+        return True
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,57 @@
+"""The lines of the user's code around each frame that a diagnosis might name."""
+
+import linecache
+import os
+import tokenize
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from oomdoctor.handler import limits
+from oomdoctor.handler.allocator import Snapshot
+from oomdoctor.model.frames import Frame, is_user
+
+_ALLOCATING = frozenset(("alloc", "segment_alloc", "segment_map", "oom"))
+
+
+def frames_in(snapshot: Snapshot) -> Iterator[Frame]:
+    """Each distinct frame that allocated, those of live blocks first."""
+    blocks = [block for segment in snapshot["segments"] for block in (segment, *segment["blocks"])]
+    events = [event for trace in snapshot["device_traces"] for event in trace if event["action"] in _ALLOCATING]
+    frames = list(chain.from_iterable(owner.get("frames", ()) for owner in blocks + events))
+    # PyTorch gives equal frames as one object, which is far quicker to go by than their contents.
+    for frame in dict(zip(map(id, frames), frames, strict=True)).values():
+        yield Frame(frame["filename"], frame["line"], frame["name"])
+
+
+def quote(frames: Iterable[Frame], unchanged_since: float) -> dict[str, dict[int, str]]:
+    """`{file: {line number: text}}`. Earlier frames have the first claim on the bounded room."""
+    files: dict[str, list[str]] = {}
+    quoted: dict[str, dict[int, str]] = {}
+    room = limits.SOURCE_LINES
+    for frame in filter(is_user, frames):
+        if frame.file not in files:
+            files[frame.file] = _lines_of(frame.file, unchanged_since)
+        lines = files[frame.file]
+        first = max(frame.line - limits.SOURCE_CONTEXT_LINES, 1)
+        for number in range(first, min(frame.line + limits.SOURCE_CONTEXT_LINES, len(lines)) + 1):
+            if number not in quoted.setdefault(frame.file, {}):
+                quoted[frame.file][number] = lines[number - 1].rstrip()[: limits.SOURCE_LINE_CHARACTERS]
+                room -= 1
+        if room <= 0:
+            break
+    return quoted
+
+
+def _lines_of(file: str, unchanged_since: float) -> list[str]:
+    """No lines for a file that was edited while the job ran: they would not be the ones that ran."""
+    entry = linecache.cache.get(file, ())
+    if len(entry) == 4 and (entry[1] is None or entry[1] <= unchanged_since):  # A notebook's cells are only here.
+        return entry[2]
+    try:
+        status = os.stat(file)
+        if status.st_mtime > unchanged_since or not 0 < status.st_size <= limits.SOURCE_FILE_BYTES:
+            return []
+        with tokenize.open(file) as source:
+            return source.readlines()
+    except (OSError, SyntaxError, ValueError):
+        return []
