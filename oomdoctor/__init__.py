@@ -12,12 +12,13 @@ _HOMES = {
     "Diagnosis": "oomdoctor.model.diagnosis",
     "InputError": "oomdoctor.errors",
     "whatif": "oomdoctor.pipeline.whatif",
+    "analyze": "oomdoctor.api",
     "capture": "oomdoctor.handler.entry",
     "install": "oomdoctor.handler.entry",
     "load_ipython_extension": "oomdoctor.handler.entry",
 }
 
-__all__ = ["Diagnosis", "InputError", "__version__", "capture", "install", "whatif"]
+__all__ = ["Diagnosis", "InputError", "__version__", "analyze", "capture", "install", "whatif"]
 
 
 def __getattr__(name: str) -> Any:

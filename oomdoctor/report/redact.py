@@ -6,10 +6,11 @@ from typing import Any
 
 from oomdoctor.model.diagnosis import Diagnosis
 from oomdoctor.model.exhibits import Call
-from oomdoctor.model.frames import base_name, library_path
+from oomdoctor.model.frames import base_name
 from oomdoctor.model.record import Record
 from oomdoctor.model.site import Location, Site
 from oomdoctor.model.vocabulary import FixId
+from oomdoctor.report.wording import short_file
 
 HOST = "<host>"
 SOURCE = "<source>"
@@ -62,7 +63,7 @@ class _Scrubber:
         if isinstance(value, Record):
             return self._record(value)
         if isinstance(value, Call):
-            return value._replace(file=_file(value.file))
+            return value._replace(file=short_file(value.file))
         if isinstance(value, list) and value and not isinstance(value[0], int | float):
             return [self._value(item) for item in value]
         if isinstance(value, dict):
@@ -72,7 +73,7 @@ class _Scrubber:
     def _record(self, record: Record) -> Record:
         changes = {name: self._value(value) for name, value in record if name not in _VOCABULARY}
         if isinstance(record, Location):
-            changes |= {"file": _file(record.file), "function": record.function, "source": None}
+            changes |= {"file": short_file(record.file), "function": record.function, "source": None}
         if isinstance(record, Site):
             changes["context"] = {}
         return record.model_copy(update=changes)
@@ -83,12 +84,6 @@ class _Scrubber:
             text = text.replace(line, SOURCE)
         text = _ADDRESS.sub(HOST, without_folders(text))
         return self._hosts.sub(HOST, text) if self._hosts else text
-
-
-def _file(file: str) -> str:
-    """The file without its folders, in a form that still tells a library from the user's code."""
-    library = library_path(file)
-    return f"site-packages/{library}" if library else base_name(file)
 
 
 def _source_lines(value: Any) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The phrases that every view of a diagnosis shares."""
 
+import re
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal
@@ -59,6 +60,8 @@ FIGURE_MEANINGS = {
 
 NO_STACK_NAME = "no recorded stack"
 
+_ROOTED = re.compile(r"[/\\~.]|[A-Za-z]:")
+
 
 def device_name(diagnosis: Diagnosis) -> str | None:
     return None if diagnosis.device is None else f"{diagnosis.origin.device_type}:{diagnosis.device}"
@@ -108,8 +111,8 @@ def rank_list(ranks: Iterable[int]) -> str:
 
 
 def short_file(file: str) -> str:
-    """A library's file from its package down, and the user's own by its name."""
-    return library_path(file) or base_name(file)
+    """A library's file from its package down, and the user's own by its name. Shortening it again changes nothing."""
+    return library_path(file) or (base_name(file) if _ROOTED.match(file) else file)
 
 
 def place(location: Location) -> str:

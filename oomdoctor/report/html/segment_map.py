@@ -65,7 +65,8 @@ def _boxes(exhibits: Exhibits, segment: MappedSegment, x: float, row: int) -> li
 
 def _piece_text(exhibits: Exhibits, piece: Piece) -> str:
     if piece.site == HOLE:
-        return f"A hole of {format_bytes(piece.size)}"
+        size = format_bytes(piece.size)
+        return f"A hole of {size}" if piece.blocks == 1 else f"{size} in {piece.blocks:,} small holes"
     maker = "several lines" if piece.site == MANY_SITES else wording.site_name(exhibits.sites[piece.site].location)
     return f"{format_bytes(piece.size)} in {counted(piece.blocks, 'block')} from {maker}"
 

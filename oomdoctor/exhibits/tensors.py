@@ -1,0 +1,56 @@
+"""The largest live tensors. Those of one size, kind and line count as one entry."""
+
+import re
+
+import numpy as np
+
+from oomdoctor.analysis.accounts import KINDS, block_kinds
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.exhibits.sites import Sites, largest
+from oomdoctor.model.exhibits import TensorGroup
+
+MAX_GROUPS = 10
+SMALLEST_SHARE = 0.001
+_NUMBER = re.compile(r"(?<=[.\[])\d+")
+
+
+def largest_tensors(facts: Facts, sites: Sites) -> list[TensorGroup]:
+    heap = facts.heap
+    alive = ~heap.is_pending
+    life = heap.life[alive]
+    if not len(life):
+        return []
+    codes, kinds = sites.of_stack[heap.stack[alive]], block_kinds(heap, facts.kinds)[alive]
+    sizes, size_codes = np.unique(facts.lifetimes.requested[life], return_inverse=True)
+    keys = (size_codes * len(sites) + codes) * len(KINDS) + kinds
+    _, first, group_of, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    totals = sizes[size_codes[first]] * counts
+    groups = []
+    for group in largest(totals, MAX_GROUPS):
+        if totals[group] < SMALLEST_SHARE * totals.sum():
+            break
+        block = first[group]
+        entry = TensorGroup(
+            site=sites.index(int(codes[block])),
+            kind=KINDS[kinds[block]],
+            size=int(sizes[size_codes[block]]),
+            count=int(counts[group]),
+        )
+        groups.append(_described(entry, facts, life[group_of == group].tolist()))
+    return groups
+
+
+def _described(group: TensorGroup, facts: Facts, rows: list[int]) -> TensorGroup:
+    """Adds what the handler saw of the tensors, as far as it holds for all that it saw."""
+    known = [facts.live.tensors[row] for row in rows if row in facts.live.tensors]
+    shapes = {(tensor.shape, tensor.dtype) for tensor in known if tensor.dtype}
+    if len(shapes) == 1:
+        shape, group.dtype = shapes.pop()
+        group.shape = list(shape)
+    names = [tensor.name for tensor in known if tensor.name]
+    patterns = sorted({_NUMBER.sub("*", name) for name in names})
+    if len(set(names)) == 1:
+        group.holder = names[0]
+    elif names:
+        group.holder = patterns[0] + (" and others" if patterns[1:] else "")
+    return group
