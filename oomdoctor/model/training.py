@@ -25,6 +25,8 @@ class ModelState(Record):
     gradient_as_bucket_view: bool | None = None
     attention: str | None = None
     """Transformers' attention implementation, such as `eager` or `sdpa`."""
+    use_cache: bool | None = None
+    """Transformers' switch for the KV cache."""
 
 
 class OptimizerState(Record):
@@ -46,12 +48,18 @@ class Operand(Record):
     shape: list[int]
     dtype: str
     item_size: int
+    on_line: bool = False
+    """The line that its frame is running names it, or the failing node saved it."""
+    address: int | None = None
+    """Of its storage; None if it is not on a GPU."""
 
 
 class TrainingState(Record):
     grad_enabled: bool | None = None
     """In the failing thread."""
     autocast: bool | None = None
+    backward_node: str | None = None
+    """The autograd node that was running, such as `CdistBackward0`."""
     models: list[ModelState] = []
     optimizers: list[OptimizerState] = []
     operands: list[Operand] = []

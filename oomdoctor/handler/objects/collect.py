@@ -1,0 +1,60 @@
+"""The stages of the walk, and their shares of the time."""
+
+import gc
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+
+from oomdoctor.handler.objects import hooks, operands, strays, training
+from oomdoctor.handler.objects.export import Export
+from oomdoctor.handler.objects.roots import Program
+from oomdoctor.handler.objects.walk import Walk
+from oomdoctor.model import bundle
+
+# The rest of the time is for pruning and writing down what was found, which takes about as long as finding it.
+WALK_SHARE = 0.4
+STRAYS_SHARE = 0.6
+
+
+def collect(frames: Sequence[FrameType], deadline: float) -> dict[str, dict[str, Any]]:
+    """The bundle's OBJECTS and TRAINING members.
+
+    `frames` is the failing stack, innermost first, and `deadline` is a time on `time.monotonic()`.
+    """
+    switches = training.thread_switches()
+    with _undisturbed():
+        objects, state = _gather(frames, deadline)
+    return {bundle.OBJECTS: objects, bundle.TRAINING: {**switches, **state}}
+
+
+def _gather(frames: Sequence[FrameType], deadline: float) -> tuple[dict[str, Any], dict[str, Any]]:
+    start = time.monotonic()
+    program = Program(frames)
+    walk = Walk(program.reader)
+    for variable, value in program.variables():
+        walk.add_variable(variable, value)
+    walk.run(start + WALK_SHARE * (deadline - start))
+    strays.trace(walk, program, start + STRAYS_SHARE * (deadline - start))
+
+    export = Export(walk)
+    state = training.describe(walk, program, export)
+    state["operands"] = operands.describe(program)
+    hooks.mark(walk, export)
+    return export.as_json(), state
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """A collection would run finalizers and free the very cycles that we look for; torch's modes are user code."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            yield
+    finally:
+        if collecting:
+            gc.enable()

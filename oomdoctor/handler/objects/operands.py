@@ -1,0 +1,114 @@
+"""The shapes at hand where the program failed, as `model.training.Operand`."""
+
+import dis
+from collections.abc import Iterator
+from itertools import islice
+from types import FrameType
+from typing import Any
+
+from oomdoctor.handler.objects import peek, tensors
+from oomdoctor.handler.objects.reader import REGISTRIES, Reader
+from oomdoctor.handler.objects.roots import Program, RunningFrame
+from oomdoctor.model.references import Link, NodeKind, spell
+
+MAX_OPERANDS = 96
+MAX_PER_FRAME = 16
+# A batch or an argument list is short. A longer container is a collection, and its items are not operands.
+MAX_ITEMS = 8
+_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
+
+Json = dict[str, Any]
+
+
+def describe(program: Program) -> list[Json]:
+    operands = list(islice(_of_running_node(program.reader), MAX_PER_FRAME))
+    seen: set[int] = set()
+    for frame in program.failing:
+        # Libraries' frames get a share only, so that a deep stack leaves room for the user's.
+        if frame.scope.in_user_code or len(operands) < MAX_OPERANDS // 2:
+            operands.extend(islice(_of_frame(frame, program.reader, seen), MAX_PER_FRAME))
+        if len(operands) >= MAX_OPERANDS:
+            break
+    return operands[:MAX_OPERANDS]
+
+
+def _of_running_node(reader: Reader) -> Iterator[Json]:
+    node = tensors.running_node()
+    if node_type := reader.facts(node).node_type:
+        for label, saved in node_type.saved(node):
+            function, _, name = label.partition(".")
+            if tensors.is_tensor(saved) and (facts := _facts(saved)):
+                yield {"name": name, "function": function, "in_user_code": False, "on_line": True, **facts}
+
+
+def _of_frame(running: RunningFrame, reader: Reader, seen: set[int]) -> Iterator[Json]:
+    scope = running.scope
+    # A library hands the same tensor down through many frames, of which the innermost is enough.
+    on_line = _named_on_line(running, reader) if scope.in_user_code or not seen else {}
+    for variable, value in {**on_line, **running.locals}.items():
+        for name, tensor in _tensors_in(variable, value, reader):
+            facts = _facts(tensor) if scope.in_user_code or id(tensor) not in seen else None
+            if facts and (facts["address"] is not None or variable in on_line):
+                seen.add(id(tensor))
+                where = {"function": scope.name, "in_user_code": scope.in_user_code, "on_line": variable in on_line}
+                yield {"name": name, **where, **facts}
+
+
+def _tensors_in(name: str, value: Any, reader: Reader) -> Iterator[tuple[str, Any]]:
+    if tensors.is_tensor(value):
+        yield name, value
+    elif reader.facts(value).kind is NodeKind.CONTAINER and (reader.count(value) or 0) <= MAX_ITEMS:
+        for link, label, item in reader.references(value):
+            if link in (Link.INDEX, Link.KEY) and tensors.is_tensor(item):
+                yield name + spell(link, str(label)), item
+
+
+def _facts(tensor: Any) -> Json | None:
+    memory, plain = next(iter(tensors.memories(tensor)), (None, tensor))
+    layout = tensors.layout(plain)
+    if layout is None:
+        return None
+    address = memory.address if memory else None
+    return {"shape": list(layout.shape), "dtype": layout.dtype, "item_size": layout.item_size, "address": address}
+
+
+def _named_on_line(running: RunningFrame, reader: Reader) -> dict[str, Any]:
+    """The variables, and chains of stored attributes such as `self.weight`, that the running line reads."""
+    named: dict[str, Any] = {}
+    path = None
+    for step in _instructions_on_line(running.frame):
+        if any(load in step.opname for load in _VARIABLE_LOADS):
+            # From Python 3.13 one instruction can name two variables.
+            for path in step.argval if type(step.argval) is tuple else (step.argval,):
+                named[path] = running.locals.get(path, dict.get(running.frame.f_globals, path))
+        elif step.opname == "LOAD_ATTR" and path is not None:
+            owner, path = named[path], f"{path}.{step.argval}"
+            named[path] = _stored_attribute(owner, step.argval, reader)
+        else:
+            path = None
+    return named
+
+
+def _stored_attribute(owner: object, name: str, reader: Reader) -> Any:
+    if not reader.leads_on(owner):
+        return None
+    attributes = reader.attributes(owner)
+    for registry in REGISTRIES:
+        attributes.update(peek.named_entries(attributes.get(registry)))
+    return attributes.get(name)
+
+
+def _instructions_on_line(frame: FrameType) -> list[dis.Instruction]:
+    """Those of the whole running expression, where Python knows that it spans several lines."""
+    code = frame.f_code
+    first = last = frame.f_lineno or 0
+    if positions := getattr(code, "co_positions", None):
+        start, end, _, _ = next(islice(positions(), max(frame.f_lasti, 0) // 2, None))
+        first, last = start or first, end or last
+    offsets = {
+        offset
+        for start, end, line in code.co_lines()
+        if line is not None and first <= line <= last
+        for offset in range(start, end, 2)
+    }
+    return [step for step in dis.get_instructions(code) if step.offset in offsets]

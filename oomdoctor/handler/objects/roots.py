@@ -1,0 +1,129 @@
+"""The program's variables: where the walk starts, and which of them tell a reader most."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from oomdoctor.handler.objects import peek, tensors
+from oomdoctor.handler.objects.reader import Reader
+from oomdoctor.model.frames import base_name, library_path
+from oomdoctor.model.references import ScopeKind
+
+# Ranks count as steps of a path: a user's `a.b.c.d` is a better name than a library's `x`.
+OTHER_THREAD_RANK = 1
+BORROWED_RANK = 3  # An argument: the caller has it too, and for longer.
+HIDDEN_RANK = 6
+LIBRARY_RANK = 12
+NAMELESS_RANK = 1000
+_COMPREHENSIONS = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"}
+_MODULE_DICT = vars(ModuleType)["__dict__"]
+
+
+class Scope(NamedTuple):
+    kind: ScopeKind
+    name: str = ""
+    in_user_code: bool = False
+    failing: bool = False
+
+
+class Variable(NamedTuple):
+    name: str
+    scope: Scope
+    rank: int
+
+
+class RunningFrame(NamedTuple):
+    frame: FrameType
+    scope: Scope
+    locals: dict[str, Any]
+
+
+class Program:
+    """The running frames and the modules of the process."""
+
+    def __init__(self, failing: Sequence[FrameType]) -> None:
+        failing_ids = set(map(id, failing))
+        running = [*failing, *(frame for frame in _all_frames() if id(frame) not in failing_ids)]
+        self.frames = [_read(frame, id(frame) in failing_ids) for frame in running if not _is_ours(frame)]
+        self.namespaces: dict[int, tuple[dict[str, Any], Scope]] = {}
+        """Each module's globals, by id."""
+        for frame, scope, _ in self.frames:  # A script that runpy or a notebook runs may be in no module.
+            self._add_namespace(frame.f_globals, scope.in_user_code, frame.f_code.co_filename)
+        for module in list(sys.modules.values()):
+            if peek.is_a(module, ModuleType):
+                self._add_module(_MODULE_DICT.__get__(module))
+        users = {peek.text(dict.get(names, "__name__")) for names, _ in self._users_namespaces()}
+        self.reader = Reader({*map(id, running), *self.namespaces}, lambda cls: peek.class_module(cls) in users)
+
+    @property
+    def failing(self) -> list[RunningFrame]:
+        return [frame for frame in self.frames if frame.scope.failing]
+
+    def variables(self) -> Iterator[tuple[Variable, Any]]:
+        """All but the libraries' globals, which are searched only for tensors that these do not lead to."""
+        for names, scope in self._users_namespaces():
+            yield from global_variables(names, scope)
+        for frame, scope, values in sorted(reversed(self.frames), key=lambda frame: not frame.scope.in_user_code):
+            for name, value in values.items():
+                yield Variable(name, scope, _local_rank(name, frame.f_code, scope)), value
+        for handled in sys._current_exceptions().values():
+            error = handled[1] if type(handled) is tuple else handled  # A tuple before Python 3.12.
+            yield Variable("<exception being handled>", Scope(ScopeKind.NATIVE), HIDDEN_RANK), error
+        yield Variable("<backward pass>", Scope(ScopeKind.NATIVE), NAMELESS_RANK), tensors.running_node()
+
+    def _users_namespaces(self) -> list[tuple[dict[str, Any], Scope]]:
+        return [(names, scope) for names, scope in self.namespaces.values() if scope.in_user_code]
+
+    def _add_module(self, names: Any) -> None:
+        if type(names) is dict:
+            name, file = peek.text(names.get("__name__")) or "", peek.text(names.get("__file__"))
+            in_user_code = library_path(file) is None if file else name == "__main__"
+            self._add_namespace(names, in_user_code and name.partition(".")[0] != "oomdoctor", file or name)
+
+    def _add_namespace(self, names: dict[str, Any], in_user_code: bool, file: str) -> None:
+        title = base_name(file) if in_user_code else peek.text(dict.get(names, "__name__")) or base_name(file)
+        self.namespaces.setdefault(id(names), (names, Scope(ScopeKind.GLOBALS, title, in_user_code)))
+
+
+def global_variables(names: dict[str, Any], scope: Scope) -> Iterator[tuple[Variable, Any]]:
+    for name, value in peek.named_entries(names).items():
+        if name not in ("__builtins__", "__loader__", "__spec__"):
+            yield Variable(name, scope, _rank(name, scope)), value
+
+
+def _all_frames() -> list[FrameType]:
+    frames = []
+    # Ours are left out: a list that is a local of a frame in it would be a cycle, and outlive the walk.
+    for frame in list(sys._current_frames().values()):
+        current: FrameType | None = frame
+        while current is not None:
+            if not _is_ours(current):
+                frames.append(current)
+            current = current.f_back
+    frame = current = None  # type: ignore[assignment]
+    return frames
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return (peek.text(dict.get(frame.f_globals, "__name__")) or "").startswith("oomdoctor.")
+
+
+def _read(frame: FrameType, failing: bool) -> RunningFrame:
+    code = frame.f_code
+    scope = Scope(ScopeKind.FRAME, code.co_name, library_path(code.co_filename) is None, failing)
+    return RunningFrame(frame, scope, peek.frame_locals(frame))
+
+
+def _rank(name: str, scope: Scope) -> int:
+    # `_`, `_7` and `.0` are names that the interpreter or a notebook gave.
+    hidden = not name.isidentifier() or not name.strip("_0123456789") or name == "_oh" or scope.name in _COMPREHENSIONS
+    return HIDDEN_RANK * hidden + LIBRARY_RANK * (not scope.in_user_code)
+
+
+def _local_rank(name: str, code: CodeType, scope: Scope) -> int:
+    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+    borrowed = name in arguments or name in code.co_freevars
+    return _rank(name, scope) + BORROWED_RANK * borrowed + OTHER_THREAD_RANK * (not scope.failing)

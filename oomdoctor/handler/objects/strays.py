@@ -1,0 +1,170 @@
+"""Finds the holders of tensors that the walk did not reach, by climbing from them to whatever refers to them.
+
+They are in a library's globals, deep in a data set, in the hands of C++ code, or in garbage.
+"""
+
+import gc
+import operator
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, compress, starmap, tee
+from typing import Any
+
+from oomdoctor.handler.objects import peek, tensors
+from oomdoctor.handler.objects.roots import LIBRARY_RANK, NAMELESS_RANK, Program, Scope, Variable, global_variables
+from oomdoctor.handler.objects.walk import Walk
+from oomdoctor.model.references import NodeKind, ScopeKind
+from oomdoctor.units import MIB
+
+# Strays with no graph and fewer bytes than this are not worth a scan of the heap.
+MIN_STRAY_BYTES = MIB
+# `gc.get_referrers` compares each reference with each target; past this many, looking them up in a set is quicker.
+MAX_COMPARED = 200
+# A scan for referrers takes up to this many times as long as the census, and cannot be interrupted.
+SCAN_COST = 6
+
+ById = dict[int, Any]
+
+
+def trace(walk: Walk, program: Program, deadline: float) -> None:
+    if not walk.complete:
+        return  # What an unfinished walk has not reached would pass for garbage.
+    start = time.monotonic()
+    found = _census(walk)
+    if not _worth_tracing(found):
+        return
+    last_scan = deadline - SCAN_COST * (time.monotonic() - start)
+    known, finished = _climb(found, walk, program, last_scan)
+    nameless = _nameless_roots(found) if finished else None
+    for holder in known.values():
+        _enter_from(holder, found, walk, program)
+    walk.run(deadline)
+    if nameless is None:
+        walk.complete = False
+    else:
+        _adopt(*nameless, walk, deadline)
+
+
+def _scan(test: Callable[[Iterator[Any]], Iterator[Any]]) -> list[Any]:
+    """The heap's objects that pass a test made of built-ins.
+
+    It is all one call into C, so no other thread runs while we hold the heap: a tuple that a thread is still
+    building cannot be resized if anyone else refers to it.
+    """
+    things, copies = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
+    return list(compress(things, test(copies)))
+
+
+def _census(walk: Walk) -> ById:
+    """Tensors that have GPU memory or a graph which the walk has not seen."""
+    classes = [tensors.TensorBase]
+    for cls in classes:
+        classes.extend(type.__subclasses__(cls))
+    is_tensor_class = set(map(id, classes)).__contains__
+    everyone = _scan(lambda things: map(is_tensor_class, map(id, map(type, things))))
+    return {id(tensor): tensor for tensor in everyone if _is_stray(tensor, walk)}
+
+
+def _is_stray(tensor: Any, walk: Walk) -> bool:
+    if id(tensor) in walk.numbers:
+        return bool(not walk.edges[walk.numbers[id(tensor)]] and tensors.memories(tensor))  # Seen, but never read.
+    node = tensors.field(tensor, "grad_fn")
+    if node is not None and id(node) not in walk.numbers:
+        return True
+    return any(memory not in walk.storages for memory, _ in tensors.memories(tensor))
+
+
+def _worth_tracing(strays: ById) -> bool:
+    size = 0
+    for tensor in strays.values():
+        size += sum(memory.bytes for memory, _ in tensors.memories(tensor))
+        if size >= MIN_STRAY_BYTES or tensors.field(tensor, "grad_fn") is not None:
+            return True
+    return False
+
+
+def _climb(found: ById, walk: Walk, program: Program, last_scan: float) -> tuple[ById, bool]:
+    """Adds the strays' ancestors to `found`, up to known objects, globals and classes, which it returns."""
+    known: ById = {}
+    frontier = list(found.values())
+    while frontier:
+        if time.monotonic() > last_scan:
+            return known, False
+        referrers = _referrers(frontier)
+        ours = {id(found), id(frontier), id(referrers), id(walk.things)}
+        fresh = []
+        for thing in referrers:
+            if id(thing) in ours or id(thing) in found:
+                continue
+            if id(thing) in walk.numbers or id(thing) in program.namespaces or peek.is_a(thing, type):
+                known[id(thing)] = thing
+            elif walk.reader.leads_on(thing):
+                found[id(thing)] = thing
+                fresh.append(id(thing))
+        referrers = thing = frontier = []
+        outside = _held_from_outside(found)
+        frontier = [found[key] for key in fresh if key in outside]
+    return known, True
+
+
+def _referrers(targets: list[Any]) -> list[Any]:
+    if len(targets) <= MAX_COMPARED:
+        return gc.get_referrers(*targets)
+    misses = set(map(id, targets)).isdisjoint
+    return _scan(lambda things: map(operator.not_, map(misses, map(partial(map, id), map(gc.get_referents, things)))))
+
+
+def _held_from_outside(group: ById) -> set[int]:
+    """Those with more references than the group itself accounts for, as the collector reckons it."""
+    inside = Counter(map(id, gc.get_referents(*group.values())))
+    probe = {0: object()}
+    ours = sys.getrefcount(probe[0])
+    return {key for key in group if sys.getrefcount(group[key]) - ours > inside[key]}
+
+
+def _nameless_roots(found: ById) -> tuple[list[Any], list[Any]]:
+    """The garbage, and what is held from outside, each with the objects furthest from the tensors first."""
+    held = _held_from_outside(found)
+    alive, queue = set(held), list(held)
+    for key in queue:
+        fresh = (found.keys() & map(id, gc.get_referents(found[key]))) - alive
+        alive |= fresh
+        queue.extend(fresh)
+    return [found[key] for key in reversed(found) if key not in alive], [
+        found[key] for key in reversed(found) if key in held
+    ]
+
+
+def _enter_from(holder: Any, found: ById, walk: Walk, program: Program) -> None:
+    if id(holder) in walk.numbers:
+        walk.reread(holder, found)
+    elif id(holder) in program.namespaces:
+        for variable, value in global_variables(*program.namespaces[id(holder)]):
+            if id(value) in found:
+                walk.add_variable(variable, value)
+    else:
+        scope = Scope(ScopeKind.GLOBALS, peek.class_module(holder))
+        for _, name, value in walk.reader.references(holder):
+            if id(value) in found:
+                walk.add_variable(Variable(f"{peek.class_name(holder)}.{name}", scope, LIBRARY_RANK), value)
+
+
+def _adopt(garbage: list[Any], held: list[Any], walk: Walk, deadline: float) -> None:
+    """Gives a variable, named for its type, to each object that is still out of reach."""
+    plain = (NodeKind.CONTAINER, NodeKind.TENSOR)
+    garbage.sort(
+        key=lambda thing: walk.reader.facts(thing).kind in plain or peek.class_module(type(thing)) == "builtins"
+    )
+    for kind, things in ((ScopeKind.GARBAGE, garbage), (ScopeKind.NATIVE, held)):
+        for thing in things:
+            if (
+                walk.complete
+                and id(thing) not in walk.numbers
+                and (not tensors.is_tensor(thing) or _is_stray(thing, walk))
+            ):
+                name = f"<{peek.class_name(type(thing))}>"
+                walk.add_variable(Variable(name, Scope(kind), NAMELESS_RANK), thing)
+                walk.run(deadline)

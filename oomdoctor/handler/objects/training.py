@@ -1,0 +1,153 @@
+"""Describes the models, optimizers and switches as `model.training.TrainingState`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from oomdoctor.handler.objects import peek, tensors
+from oomdoctor.handler.objects.export import Export
+from oomdoctor.handler.objects.reader import Reader
+from oomdoctor.handler.objects.roots import Program
+from oomdoctor.handler.objects.walk import Walk
+from oomdoctor.model.references import Link, NodeKind
+
+# A program with more, such as a population of small networks, is described by its largest.
+MAX_LISTED = 64
+# As Transformers and Diffusers, timm, fairseq and many research models name it.
+_CHECKPOINTING_FLAGS = (
+    "gradient_checkpointing",
+    "grad_checkpointing",
+    "checkpoint_activations",
+    "use_checkpoint",
+    "use_gradient_checkpointing",
+)
+_WRAPPERS = {
+    "DeepSpeedEngine": "deepspeed",
+    "FullyShardedDataParallel": "fsdp",
+    "FSDPModule": "fsdp",
+    "DistributedDataParallel": "ddp",
+    "DataParallel": "dataparallel",
+}
+
+Json = dict[str, Any]
+
+
+def thread_switches() -> Json:
+    node = tensors.running_node()
+    return {
+        "grad_enabled": torch.is_grad_enabled(),
+        "autocast": torch.is_autocast_enabled(),
+        "backward_node": None if node is None else peek.class_name(type(node)),
+    }
+
+
+def describe(walk: Walk, program: Program, export: Export) -> Json:
+    """Also notes each one's path on its node, which ties the two members of the bundle together."""
+    running = {id(frame.locals.get("self")) for frame in program.failing}
+    inner = {
+        target
+        for number, kind in enumerate(walk.kinds)
+        if kind is NodeKind.MODULE and export.path(number)
+        for target, link, _ in walk.edges[number]
+        if link is Link.SUBMODULE
+    }
+    found: dict[NodeKind, list[Json]] = {NodeKind.MODULE: [], NodeKind.OPTIMIZER: []}
+    for number, kind in enumerate(walk.kinds):
+        if kind in found and number not in inner and (path := export.path(number)):
+            export.notes[number]["path"] = path
+            thing = walk.things[number]
+            state = _model(thing, walk.reader, running) if kind is NodeKind.MODULE else _optimizer(thing, walk.reader)
+            if state["parameter_bytes"] or state.get("state_bytes"):
+                found[kind].append({"path": path, "type": peek.class_name(type(thing)), **state})
+    models, optimizers = (sorted(states, key=lambda state: -state["parameter_bytes"]) for states in found.values())
+    return {"models": models[:MAX_LISTED], "optimizers": optimizers[:MAX_LISTED]}
+
+
+def _model(model: object, reader: Reader, running: set[int]) -> Json:
+    parts = _parts(model, reader)
+    parameters = [value for _, own in parts for _, value in peek.entries(own.get("_parameters"))]
+    parameters = list(filter(tensors.is_tensor, parameters))
+    classes = {id(cls): cls for part, _ in parts for cls in peek.lineage(type(part))}
+    class_names = set(map(peek.class_name, classes.values()))
+    flagged = [(part, own, flag) for part, own in parts for flag in _CHECKPOINTING_FLAGS if own.get(flag) is True]
+    asleep = {(id(type(part)), flag): type(part) for part, own, flag in flagged if own.get("training") is False}
+    configs = [reader.attributes(own["config"]) for _, own in parts if "config" in own]
+    return {
+        "training": parts[0][1].get("training") is True,
+        "parameter_bytes": _bytes(parameters),
+        "trainable_bytes": _bytes(tensor for tensor in parameters if tensors.field(tensor, "requires_grad")),
+        "dtype": _main_dtype(parameters),
+        "checkpointing": bool(flagged) or "CheckpointWrapper" in class_names,
+        "checkpointing_idle": any(_needs_training_mode(cls, flag) for (_, flag), cls in asleep.items()),
+        "running": any(id(part) in running for part, _ in parts),
+        "wrapper": _first(wrapper for name, wrapper in _WRAPPERS.items() if name in class_names),
+        "gradient_as_bucket_view": _first(peek.flag(own.get("gradient_as_bucket_view")) for _, own in parts),
+        "attention": _first(peek.text(config.get("_attn_implementation_internal")) for config in configs),
+        "use_cache": _first(peek.flag(config.get("use_cache")) for config in configs),
+    }
+
+
+def _parts(model: object, reader: Reader) -> list[tuple[object, Json]]:
+    """The model and each module in it, with their attributes."""
+    parts, seen = [(model, reader.attributes(model))], {id(model)}
+    for _, own in parts:
+        for _, child in peek.entries(own.get("_modules")):
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                parts.append((child, reader.attributes(child)))
+    return parts
+
+
+def _needs_training_mode(cls: type, flag: str) -> bool:
+    """Whether the class asks for `training` along with the flag. Diffusers and timm checkpoint in either mode."""
+    for base in peek.lineage(cls):
+        if peek.class_module(base).startswith("transformers."):
+            return True
+        for member in list(peek.class_dict(base).values()):
+            if type(member) is FunctionType and {flag, "training"} <= set(member.__code__.co_names):
+                return True
+    return False
+
+
+def _optimizer(optimizer: object, reader: Reader) -> Json:
+    own = reader.attributes(optimizer)
+    groups = [peek.named_entries(group) for group in _listed(own.get("param_groups"))]
+    momenta = [group.get("momentum") for group in groups]
+    return {
+        "parameter_bytes": _bytes(tensor for group in groups for tensor in _listed(group.get("params"))),
+        "state_bytes": _bytes(_state_values(own.get("state"))),
+        "foreach": _first(peek.flag(group.get("foreach")) for group in groups),
+        "fused": _first(peek.flag(group.get("fused")) for group in groups),
+        "momentum": any(type(momentum) is float and momentum > 0 for momentum in momenta),
+    }
+
+
+def _state_values(state: object) -> Iterator[Any]:
+    for _, of_parameter in peek.entries(state):
+        for _, value in peek.entries(of_parameter):
+            yield from _listed(value) or [value]  # L-BFGS keeps lists.
+
+
+def _listed(value: Any) -> list[Any]:
+    return list.copy(value) if peek.is_a(value, list) else []
+
+
+def _bytes(things: Iterable[Any]) -> int:
+    storages = {memory for thing in things if tensors.is_tensor(thing) for memory, _ in tensors.memories(thing)}
+    return sum(memory.bytes for memory in storages)
+
+
+def _main_dtype(parameters: list[Any]) -> str | None:
+    sizes: Counter[str] = Counter()
+    for parameter in parameters:
+        for _, plain in tensors.memories(parameter):
+            if layout := tensors.layout(plain):
+                sizes[layout.dtype] += layout.bytes
+    return _first(dtype for dtype, _ in sizes.most_common(1))
+
+
+def _first(values: Iterable[Any]) -> Any:
+    return next((value for value in values if value is not None), None)

@@ -1,0 +1,167 @@
+"""Follows references from variables to storages, breadth first and against the clock."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+
+from oomdoctor.handler.objects import peek, tensors
+from oomdoctor.handler.objects.reader import Reader, Reference
+from oomdoctor.handler.objects.roots import Variable
+from oomdoctor.handler.objects.tensors import Layout, Memory
+from oomdoctor.model.references import Link, NodeKind
+
+# A large container is read in slices, between which everything else has its turn.
+SLICE = 128
+# After so many objects with no GPU memory among them, the walk is lost in a data set. It stops, and the
+# search for strays finds any tensor that lay further on.
+MAX_BARREN_OBJECTS = 40_000
+# Each costs a few hundred bytes of the host's memory while the walk lasts.
+MAX_OBJECTS = 1_000_000
+_PROMISING = (NodeKind.TENSOR, NodeKind.MODULE, NodeKind.OPTIMIZER)
+
+Edge = tuple[int, Link, str | int]
+"""The target, the kind of reference, and its name."""
+
+
+class Walk:
+    """A graph of numbered nodes. It holds each object that it has seen, so that ids stay unique."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.things: list[Any] = []
+        self.kinds: list[NodeKind] = []
+        self.edges: list[list[Edge]] = []
+        self.numbers: dict[int, int] = {}
+        """By the object's id."""
+        self.variables: dict[Variable, int] = {}
+        self.storages: dict[Memory, int] = {}
+        self.layouts: dict[int, Layout] = {}
+        """Of each tensor, and of the largest tensor on each storage."""
+        self.complete = True
+        self._unread: deque[int] = deque()
+        self._half_read: deque[tuple[int, Iterator[Reference]]] = deque()
+        self._unread_graph: deque[int] = deque()
+        self._barren = 0
+
+    def add_variable(self, variable: Variable, value: object) -> None:
+        if self.reader.leads_on(value):
+            if variable not in self.variables:
+                self.variables[variable] = self._add(variable, NodeKind.VARIABLE)
+            self._link(self.variables[variable], Link.VALUE, "", value)
+
+    def reread(self, thing: object, wanted: dict[int, Any]) -> None:
+        """Follows those references of a known object that lead to the wanted ids."""
+        for link, label, target in self.reader.references(thing):
+            if id(target) in wanted and self.reader.leads_on(target):
+                self._link(self.numbers[id(thing)], link, label, target)
+
+    def run(self, deadline: float) -> None:
+        """Python's objects come before autograd's, so that a huge graph cannot hide a variable."""
+        self._barren = 0
+        while self._unread or self._half_read or self._unread_graph:
+            if time.monotonic() > deadline or len(self.things) > MAX_OBJECTS:
+                self.complete = False
+                return
+            if self._barren > MAX_BARREN_OBJECTS:
+                self._unread.clear()
+                self._half_read.clear()
+                self._barren = 0
+            elif self._unread:
+                self._read(self._unread.popleft())
+            elif self._half_read:
+                self._read_slice(*self._half_read.popleft())
+            else:
+                self._read_graph_node(self._unread_graph.popleft())
+
+    def _add(self, thing: object, kind: NodeKind) -> int:
+        self.things.append(thing)
+        self.kinds.append(kind)
+        self.edges.append([])
+        return len(self.things) - 1
+
+    def _link(self, source: int, link: Link, label: str | int, target: object) -> None:
+        number = self.numbers.get(id(target))
+        if number is None:
+            kind = self.reader.facts(target).kind
+            number = self.numbers[id(target)] = self._add(target, kind)
+            if kind is NodeKind.GRAPH:
+                self._unread_graph.append(number)
+            elif kind in _PROMISING:
+                self._unread.appendleft(number)
+            else:
+                self._unread.append(number)
+            self._barren += kind is not NodeKind.GRAPH
+        self.edges[source].append((number, link, label))
+
+    def _link_storage(self, source: int, link: Link, label: str, memory: Memory, layout: Layout | None) -> None:
+        number = self.storages.get(memory)
+        if number is None:
+            number = self.storages[memory] = self._add(memory, NodeKind.STORAGE)
+        if layout and (number not in self.layouts or layout.bytes > self.layouts[number].bytes):
+            self.layouts[number] = layout
+        self.edges[source].append((number, link, label))
+        self._barren = 0
+
+    def _read(self, number: int) -> None:
+        thing = self.things[number]
+        if self.kinds[number] is NodeKind.TENSOR:
+            self._read_tensor(number, thing)
+        elif peek.is_a(thing, torch._C.StorageBase):
+            try:
+                memory = tensors.storage_memory(thing)
+            except RuntimeError:
+                return  # A wrapper's storage has no address.
+            if memory:
+                self._link_storage(number, Link.STORAGE, "", memory, None)
+        self._read_slice(number, self.reader.references(thing))
+
+    def _read_slice(self, number: int, references: Iterator[Reference]) -> None:
+        count = 0
+        try:
+            for link, label, target in islice(references, SLICE):
+                count += 1
+                if self.reader.leads_on(target):
+                    self._link(number, link, label, target)
+        except Exception:
+            self.complete = False  # One strange object must not cost the rest.
+            return
+        if count == SLICE:
+            self._half_read.append((number, references))
+
+    def _read_tensor(self, number: int, tensor: Any) -> None:
+        base = tensors.field(tensor, "_base")
+        for memory, plain in tensors.memories(tensor):
+            layout = tensors.layout(plain)
+            if layout:
+                self.layouts.setdefault(number, layout)
+            whole = tensors.layout(base) if base is not None and plain is tensor else layout
+            self._link_storage(number, Link.STORAGE, "", memory, whole)
+        if (gradient := tensors.gradient(tensor)) is not None:
+            self._link(number, Link.GRAD, "", gradient)
+        # A view taken under no_grad has no graph of its own, but keeps its base's.
+        for owner in (tensor, base):
+            if owner is not None and (node := tensors.field(owner, "grad_fn")) is not None:
+                self._link(number, Link.GRAD_FN, "", node)
+                break
+
+    def _read_graph_node(self, number: int) -> None:
+        node = self.things[number]
+        node_type = self.reader.facts(node).node_type
+        assert node_type is not None
+        for following in node_type.following(node):
+            if self.reader.facts(following).node_type is not None:
+                self._link(number, Link.NEXT, "", following)
+        if (leaf := node_type.leaf(node)) is not None:
+            self._link(number, Link.LEAF, "", leaf)
+        for name, saved in node_type.saved(node):
+            if tensors.is_tensor(saved):
+                for memory, plain in tensors.memories(saved):
+                    self._link_storage(number, Link.SAVED, name, memory, tensors.layout(plain))
+            elif self.reader.leads_on(saved):
+                self._link(number, Link.SAVED, name, saved)
+        if node_type.is_custom:
+            self._read_slice(number, self.reader.references(node))
