@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from oomdoctor.cli.output import html_option, progress_line, redact_option, refuse_to_overwrite, write_page
+from oomdoctor.cli.output import (
+    html_option,
+    progress_line,
+    redact_option,
+    refuse_to_overwrite,
+    report_errors,
+    write_page,
+)
 from oomdoctor.model.vocabulary import Cause
 
 if TYPE_CHECKING:
@@ -55,15 +62,15 @@ def command(
         raise click.UsageError("--json and --markdown cannot be used together")
     refuse_to_overwrite(html, paths)
 
-    from oomdoctor import store
     from oomdoctor.pipeline import diagnose
-    from oomdoctor.report.printable import printable
-    from oomdoctor.report.terminal import echo
 
     with progress_line() as progress:
         batch = diagnose(paths, progress=progress, meanwhile=lambda: _warm_up(bool(html), not no_store))
-    for error in batch.errors:
-        echo(f"oomdoctor: {printable(str(error))}", err=True)
+    # Only now, so that a large file is already being parsed while the libraries load.
+    from oomdoctor import store
+    from oomdoctor.report.terminal import echo
+
+    report_errors(batch.errors)
     if not batch.diagnoses:
         ctx.exit(EXIT_BAD_INPUT)
 

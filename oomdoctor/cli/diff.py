@@ -4,7 +4,14 @@ from pathlib import Path
 
 import click
 
-from oomdoctor.cli.output import html_option, progress_line, redact_option, refuse_to_overwrite, write_page
+from oomdoctor.cli.output import (
+    html_option,
+    progress_line,
+    redact_option,
+    refuse_to_overwrite,
+    report_errors,
+    write_page,
+)
 from oomdoctor.errors import InputError
 
 
@@ -26,7 +33,6 @@ def command(before: str, after: str, as_json: bool, html: Path | None, redact: b
     from oomdoctor.pipeline import diagnose
     from oomdoctor.report.compare import compare
     from oomdoctor.report.overview import render_comparison
-    from oomdoctor.report.printable import printable
     from oomdoctor.report.redact import redacted
     from oomdoctor.report.terminal import echo
 
@@ -36,8 +42,7 @@ def command(before: str, after: str, as_json: bool, html: Path | None, redact: b
             batch = diagnose([path], progress=progress)
         if not batch.diagnoses:
             raise batch.errors[0]
-        for error in batch.errors:
-            echo(f"oomdoctor: {printable(str(error))}", err=True)
+        report_errors(batch.errors)
         sides.append(batch.diagnoses[0])
     old, new = redacted(sides) if redact else sides
 

@@ -1,6 +1,7 @@
 """What the commands that read evidence share: a line of progress, and writing a page."""
 
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,8 @@ from typing import TYPE_CHECKING
 import click
 
 from oomdoctor.errors import InputError
+from oomdoctor.model.frames import base_name
+from oomdoctor.report.printable import printable
 
 if TYPE_CHECKING:
     from oomdoctor.pipeline.batch import Progress
@@ -30,9 +33,6 @@ def progress_line() -> Iterator[Callable[["Progress"], None] | None]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield None
         return
-    from oomdoctor.model.frames import base_name
-    from oomdoctor.report.printable import printable
-    from oomdoctor.report.terminal import width
 
     begun, shown = time.monotonic(), ""
 
@@ -45,12 +45,18 @@ def progress_line() -> Iterator[Callable[["Progress"], None] | None]:
     def show(progress: "Progress") -> None:
         if time.monotonic() - begun >= QUIET_SECONDS:
             files = f" ({progress.files_done} of {progress.files_total} files)" if progress.files_total > 1 else ""
-            write(f"Reading: {progress.fraction:.0%}{files} {printable(base_name(progress.source))}"[: width() - 1])
+            line = f"Reading: {progress.fraction:.0%}{files} {printable(base_name(progress.source))}"
+            write(line[: shutil.get_terminal_size().columns - 1])
 
     try:
         yield show
     finally:
         write("")
+
+
+def report_errors(errors: Iterable[InputError]) -> None:
+    for error in errors:
+        click.echo(f"oomdoctor: {printable(str(error))}", err=True)
 
 
 def refuse_to_overwrite(page: Path | None, inputs: Iterable[str]) -> None:

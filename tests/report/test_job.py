@@ -1,0 +1,42 @@
+from oomdoctor.report.html import render_batch_html
+from oomdoctor.report.job import is_job, job_of
+from oomdoctor.report.overview import render_batch
+from oomdoctor.units import GIB, MIB
+from tests.report.examples import healthy, leak, on_rank
+
+
+def test_sixty_four_alike_are_one_entry():
+    diagnoses = [on_rank(leak(), rank, seconds=order) for order, rank in enumerate([9, *range(9), *range(10, 64)])]
+    job = job_of(diagnoses)
+    assert [group.name for group in job.groups] == ["ranks 0-63"]
+    assert job.summary == "All 64 ranks ran out of memory. Rank 9 failed first. All ranks look alike."
+    assert len(render_batch(diagnoses).splitlines()) < 25
+
+
+def test_the_odd_rank_and_what_it_alone_holds():
+    diagnoses = [on_rank(leak(), 2), *(on_rank(healthy(), rank) for rank in (0, 1, 3))]
+    job = job_of(diagnoses)
+    assert (job.odd.name, job.usual.name) == ("rank 2", "ranks 0-1, 3")
+    assert [(change.of.function, change.change) for change in job.excess] == [("batch_loss", 7 * GIB - 128 * MIB)]
+    assert "What makes rank 2 different" in render_batch_html(diagnoses)
+
+
+def test_without_times_no_rank_is_called_the_first():
+    diagnoses = [on_rank(leak(), rank) for rank in range(2)]
+    diagnoses[1].origin.time = None
+    assert "failed first." in job_of([diagnoses[0], on_rank(leak(), 1, seconds=1)]).summary
+    assert "Rank 0 failed first" not in job_of(diagnoses).summary
+
+
+def test_other_jobs_and_later_incidents_of_a_rank_stay_out_of_the_table():
+    stranger, again = on_rank(leak(), 5, job="job-2"), on_rank(leak(outcome="recovered"), 0)
+    job = job_of([on_rank(leak(), 0), stranger, on_rank(healthy(), 1), again])
+    assert [group.name for group in job.groups] == ["rank 0", "rank 1"]
+    assert job.rest == [stranger, again]
+
+
+def test_what_is_not_a_job():
+    assert not is_job([leak(), healthy()])
+    assert not is_job([on_rank(leak(), 0), on_rank(healthy(), 0)])
+    assert not is_job([on_rank(leak(), 0), on_rank(leak(), 1, job="job-2")])
+    assert not is_job([leak(), on_rank(healthy(), 0), on_rank(healthy(), 1)])

@@ -1,0 +1,73 @@
+import pytest
+
+from oomdoctor.model.exhibits import Call
+from oomdoctor.report.html import render_html
+from oomdoctor.report.markdown import render_markdown
+from oomdoctor.report.redact import redacted, without_folders
+from oomdoctor.report.terminal import render_terminal
+from tests.report.examples import LINE, SCRIPT, healthy, leak
+
+TRACEBACK = f'''[rank0]:   File "{SCRIPT}", line 9, in main
+[rank0]:     private_call(secret_argument)
+[rank0]:     ^^^^^^^^^^^^
+[rank0]: torch.OutOfMemoryError: CUDA out of memory on NODE17. Tried to allocate 1.00 GiB.'''
+PRIVATE = ("casey", "secret", "node17", "NODE17", "lab.test", "square()", "loss.item", "def batch_loss")
+
+
+def telltale():
+    diagnosis = leak(message=TRACEBACK, warnings=[f"Could not read {SCRIPT}"])
+    diagnosis.findings[0].evidence.append(f"The line `{LINE}` ran on node17.lab.test.")
+    diagnosis.exhibits.calls = [Call(-1, SCRIPT, 14, "batch_loss", True, 1)]
+    diagnosis.origin.source = "/home/casey/runs/oom-node17-rank0.oom.zip"
+    diagnosis.origin.settings = {"TMPDIR": "/scratch/casey/tmp"}
+    return diagnosis
+
+
+@pytest.mark.parametrize("view", [render_html, render_markdown, render_terminal, lambda one: one.model_dump_json()])
+def test_no_view_keeps_a_folder_a_host_or_a_source_line(view):
+    original = telltale()
+    assert any(word in view(original) for word in PRIVATE)
+    text = view(*redacted([original]))
+    assert [word for word in PRIVATE if word in text] == []
+    assert "train.py" in text
+
+
+def test_the_answer_stays_and_the_original_is_untouched():
+    original = telltale()
+    (shared,) = redacted([original])
+    assert original == telltale()
+    assert (shared.figures, shared.accounts, shared.headline) == (
+        original.figures,
+        original.accounts,
+        original.headline,
+    )
+    assert shared.findings[0].site.library.file == "torch/nn/modules/linear.py"
+    assert shared.message.endswith("Tried to allocate 1.00 GiB.")
+
+
+def test_one_rank_does_not_give_away_the_host_of_another():
+    shared = redacted([leak(), healthy(warnings=["lost node17"])])
+    assert shared[1].warnings == ["lost <host>"]
+
+
+@pytest.mark.parametrize("host", ["bundle", "high", "weights", "detach"])
+def test_a_host_named_like_a_fixed_word_leaves_the_json_valid(host):
+    original = leak()
+    original.origin.host = host
+    (shared,) = redacted([original])
+    assert type(shared).model_validate_json(shared.to_json()).cause == "retained_graph"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("in /home/casey", "in ~"),
+        ("in /mnt/data/casey/run/a.py:3", "in .../a.py:3"),
+        (r'File "C:\Users\Casey Doe\work\a.py"', 'File ".../a.py"'),
+        ("PATH=/opt/casey/bin:/srv/casey/x", "PATH=.../bin:.../x"),
+        ("see https://pytorch.org/docs/stable/notes/cuda.html", None),
+        ("torch/nn/modules/linear.py:134, 3 MiB/step and/or 1/2", None),
+    ],
+)
+def test_folders_in_free_text(text, expected):
+    assert without_folders(text) == (expected or text)
