@@ -107,14 +107,23 @@ def upload(
             return report
 
 
+def check_url(url: str) -> None:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = url.isascii() and url.isprintable() and not set(url) & set(" ?#@")
+        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise UploadError("the server's address must be written like http://localhost:8000", is_hopeless=True)
+
+
 def _send(path: Path, url: str, token: str, labels: dict[str, str], silence: float) -> str:
-    opener = _opener(url)
+    check_url(url)
     try:
         file = path.open("rb")
     except OSError as error:
         raise UploadError(f"cannot read it: {error.strerror}", is_hopeless=True) from error
     try:
-        with file, opener.open(_request(file, path.name, url, token, labels), timeout=silence) as response:
+        with file, _opener(url).open(_request(file, path.name, url, token, labels), timeout=silence) as response:
             answer = response.read(MIB)
     except HTTPError as error:
         with error:
@@ -135,12 +144,8 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 def _opener(url: str) -> OpenerDirector:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-            return build_opener(_NoRedirects, ProxyHandler({} if is_local else None))
-    raise UploadError(f"{url!r} is not a server's address, such as http://localhost:8000", is_hopeless=True)
+    is_local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+    return build_opener(_NoRedirects, ProxyHandler({} if is_local else None))
 
 
 def _request(file: BinaryIO, name: str, url: str, token: str, labels: dict[str, str]) -> Request:

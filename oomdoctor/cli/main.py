@@ -19,6 +19,9 @@ _MODULES = {
     "show": "show",
     "serve": "serve",
     "upload": "upload",
+    "token": "tokens",
+    "reanalyze": "reanalyze",
+    "worker": "worker",
 }
 
 

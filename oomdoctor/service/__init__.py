@@ -1,1 +1,1 @@
-"""The web service: upload, browse, search."""
+"""The team's server: upload, browse and search. Its web modules need the `server` extra."""

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 import platformdirs
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from oomdoctor.errors import InputError
 from oomdoctor.store import schema
@@ -65,6 +66,10 @@ class Database:
         try:
             with self._engine.connect() as connection:
                 yield connection
+        except (DataError, IntegrityError):
+            raise  # Bugs, which waiting would not mend.
+        except PoolTimeoutError as error:
+            raise StoreError(f"the store at {self.name} is too busy") from error
         except DBAPIError as error:
             reason = str(error.orig).strip().partition("\n")[0]
             is_full = "disk is full" in reason or getattr(error.orig, "sqlstate", None) == "53100"
@@ -86,6 +91,13 @@ class Database:
 
 def open_database(url: str | None = None) -> AbstractContextManager[Database]:
     return closing(Database(url))
+
+
+def open_existing(url: str | None = None) -> AbstractContextManager[Database]:
+    """For readers, to whom a mistyped path should not look like an empty store."""
+    if url and (parsed := _parse(url)).get_backend_name() == "sqlite" and not Path(parsed.database or "").exists():
+        raise InputError(f"there is no store at {parsed.database}")
+    return open_database(url)
 
 
 def lock(connection: Connection, name: str) -> None:
@@ -135,4 +147,4 @@ def _postgresql_engine(url: URL) -> Engine:
     try:
         return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": CONNECT_SECONDS})
     except ImportError as error:
-        raise InputError(f"PostgreSQL needs the 'fleet' extra: pip install 'oomdoctor[fleet]' ({error})") from error
+        raise InputError(f"PostgreSQL needs oomdoctor's 'fleet' extra ({error})") from error

@@ -63,7 +63,7 @@ def get(database: Database, incident_id: str) -> IncidentSummary | None:
 
 def _conditions(search: Search) -> list[ColumnElement[bool]]:
     exact = ("id", "file_id", "group_id", "cause", "project", "job", "host")
-    conditions = [incidents.c[name] == value for name in exact if (value := getattr(search, name))]
+    conditions = [incidents.c[name] == value for name in exact if (value := getattr(search, name)) is not None]
     words = (search.text or "").casefold().split()
     conditions += [incidents.c.search_text.contains(word, autoescape=True) for word in words]
     if search.since:

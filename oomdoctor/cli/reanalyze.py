@@ -1,0 +1,43 @@
+"""`oomdoctor reanalyze`."""
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from oomdoctor.cli.store_options import originals_option, with_settings
+from oomdoctor.errors import InputError
+from oomdoctor.units import counted
+
+if TYPE_CHECKING:
+    from oomdoctor.service.settings import Settings
+
+
+@click.command("reanalyze", short_help="Diagnose a server's uploads again, by today's rules.")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@with_settings
+@originals_option
+def command(settings: "Settings", ids: tuple[str, ...]) -> None:
+    """Diagnose the kept originals again: those of the given incidents, or all. The server may go on running.
+
+    Ids and dates stay as they are. Where a file now gives no diagnosis, its earlier one is kept.
+    """
+    from oomdoctor.report.printable import printable
+    from oomdoctor.report.terminal import echo
+    from oomdoctor.service.analysis import Worker
+    from oomdoctor.service.archive import Archive
+    from oomdoctor.store import incidents, uploads
+    from oomdoctor.store.columns import now
+
+    with closing(Archive(settings)) as archive, closing(Worker(archive)) as worker:
+        finished = uploads.finished_ids(archive.database, before=now())
+        chosen = list(dict.fromkeys(map(incidents.file_of, ids))) or finished
+        if unknown := set(chosen) - set(finished):
+            raise InputError(f"there is no finished upload with the id {min(unknown)!r}")
+        done = 0
+        for upload in filter(None, (uploads.get(archive.database, upload_id) for upload_id in chosen)):
+            if problem := worker.reanalyse(upload):
+                echo(f"oomdoctor: {upload.id}: {printable(problem)}", err=True)
+            else:
+                done += 1
+    echo(f"Diagnosed {done:,} of {counted(len(chosen), 'upload')} again.")

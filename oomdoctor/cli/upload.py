@@ -1,0 +1,106 @@
+"""`oomdoctor upload`."""
+
+from pathlib import Path
+
+import click
+
+from oomdoctor.cli.main import EXIT_BAD_INPUT
+from oomdoctor.cli.store_options import setting
+from oomdoctor.errors import InputError
+from oomdoctor.units import counted
+
+_Labels = dict[str, str]
+
+
+@click.command("upload", short_help="Send bundles, snapshots and logs to a server.")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+@setting("--url", "URL", "The server, such as http://localhost:8000.", required=True)
+@setting("--token", "TOKEN", "The variable is safer, since other users can see a command line.")
+@click.option("--project", metavar="NAME", help="In place of what the files say.")
+@click.option("--job", metavar="NAME", help="In place of what the files say. A job's ranks are shown together.")
+@click.option(
+    "--retry-for", type=click.FloatRange(0), default=15, metavar="SECONDS", show_default=True, help="For each file."
+)
+@click.pass_context
+def command(
+    ctx: click.Context, paths: tuple[Path, ...], url: str, token: str | None, retry_for: float, **labels: str | None
+) -> None:
+    """Send files, or the evidence in folders, and print each report's address.
+
+    Files that a job or an earlier upload could not send to this server go too, so PATH may be left out.
+    """
+    from oomdoctor.client import check_url
+
+    check_url(url)
+    named, problems = _named(paths)
+    for problem in problems:
+        _complain(str(problem))
+    given = {name: value for name, value in labels.items() if value}
+    files = dict.fromkeys(named, given)
+    files |= {path: noted for path, noted in _unsent(url).items() if not (given and path in files)}
+    if not (files or problems):
+        click.echo(f"Nothing is waiting to be sent to {url}.", err=True)
+    if not _send(files, url, token, retry_for) or problems:
+        ctx.exit(EXIT_BAD_INPUT)
+
+
+def _named(paths: tuple[Path, ...]) -> tuple[list[Path], list[InputError]]:
+    """A folder gives the files that `analyze` would read in it, so that nothing else leaves the machine."""
+    from oomdoctor.pipeline.inputs import gathered
+
+    files: list[Path] = []
+    problems: list[InputError] = []
+    for path in paths:
+        if path.is_fifo() or str(path) == "-":
+            problems.append(InputError(f"{path}: a pipe cannot be sent again after a fault: save it to a file first"))
+            continue
+        with gathered([path]) as found:
+            for item in found or [InputError(f"{path}: no snapshot, bundle or log was found")]:
+                if isinstance(item, InputError):
+                    problems.append(item)
+                else:
+                    files.append((path if path.is_file() else Path(item.file.path)).absolute())
+    return files, problems
+
+
+def _unsent(url: str) -> dict[Path, _Labels]:
+    import socket
+
+    from oomdoctor import spool
+
+    files = {}
+    for entry in spool.unsent(url):
+        if entry.path.exists():
+            files[entry.path] = entry.labels
+        elif entry.host == socket.gethostname():
+            _complain(f"{entry.path} was waiting to be sent, but is gone")
+            spool.forget(entry.path, url)
+        else:
+            _complain(f"{entry.path} is waiting to be sent from {entry.host}")
+    return files
+
+
+def _send(files: dict[Path, _Labels], url: str, token: str | None, patience: float) -> bool:
+    from oomdoctor import spool
+    from oomdoctor.client import UploadError, upload
+
+    waiting = list(files)
+    all_sent = True
+    for path in files:
+        try:
+            click.echo(upload(path, url, token=token, patience=patience, labels=files[path]))
+        except UploadError as error:
+            if not error.is_hopeless:  # The rest would fare no better.
+                kept = sum(spool.remember(other, url, files[other]) for other in waiting)
+                _complain(f"{error}. Left for the next 'oomdoctor upload': {counted(kept, 'file')}")
+                return False
+            _complain(f"{path}: {error}")
+            all_sent = False
+        waiting.remove(path)
+    return all_sent
+
+
+def _complain(line: str) -> None:
+    from oomdoctor.report.printable import printable
+
+    click.echo(f"oomdoctor: {printable(line)}", err=True)

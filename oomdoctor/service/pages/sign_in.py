@@ -1,0 +1,57 @@
+"""Trading a token for a session cookie."""
+
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from oomdoctor.service.access import PERMISSIONS, SESSION_COOKIE
+from oomdoctor.service.context import TheService
+from oomdoctor.service.pages.rendering import page
+from oomdoctor.store import tokens
+
+# Browsers read "//host" and "/\host" as another site, and skip tabs and line ends while they look.
+_PATH_ON_THIS_SITE = re.compile(r"/(?![/\\])[!-~]*")
+
+router = APIRouter()
+
+
+@router.get("/sign-in")
+def sign_in_page(request: Request, target: Annotated[str, Query(alias="next")] = "/") -> Response:
+    return page(request, "sign_in.html", target=target, problem=None)
+
+
+@router.post("/sign-in")
+def sign_in(
+    request: Request,
+    service: TheService,
+    secret: Annotated[str, Form(alias="token")] = "",
+    target: Annotated[str, Form(alias="next")] = "/",
+) -> Response:
+    database = service.archive.database
+    token = tokens.by_secret(database, secret.strip())
+    if token is None:
+        return page(request, "sign_in.html", 401, target=target, problem="That token is unknown or revoked.")
+    if "read" not in PERMISSIONS[token.role]:
+        return page(request, "sign_in.html", 403, target=target, problem="That token can only upload.")
+    response = RedirectResponse(target if _PATH_ON_THIS_SITE.fullmatch(target) else "/", 303)
+    response.set_cookie(
+        SESSION_COOKIE,
+        tokens.open_session(database, token),
+        max_age=int(tokens.SESSION_LIFE.total_seconds()),
+        httponly=True,
+        # The Origin shows HTTPS even where a proxy in front does not say so.
+        secure=request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:"),
+        samesite="lax",  # Not strict, so that a link to a report in a chat opens it.
+    )
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(request: Request, service: TheService) -> Response:
+    if session := request.cookies.get(SESSION_COOKIE):
+        tokens.close_session(service.archive.database, session)
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(SESSION_COOKIE)
+    return response
