@@ -1,10 +1,70 @@
 """What an error text or a `memory_summary()` table says."""
 
+from typing import Literal, NamedTuple
+
+from oomdoctor.model.frames import Frame
 from oomdoctor.model.record import Record
+
+FailureKind = Literal[
+    "allocator",  # PyTorch's caching allocator, on CUDA, HIP, XPU or NPU
+    "async_allocator",  # backend:cudaMallocAsync
+    "mps",
+    "rejected",  # throw_on_cudamalloc_oom turned the request down
+    "impossible_size",  # an exabyte or more
+    "oversized_buffer",  # more than Metal's largest buffer
+    "driver",  # the driver's bare error
+    "library",  # cuBLAS, cuDNN, NCCL and others that allocate for themselves
+    "nvml",  # the allocator asserted while it wrote its message
+    "suspected",  # a library error of which lack of memory is only one reading
+    "host_allocation",
+    "shared_memory",
+    "host_kill",  # the killer says that it was for memory
+    "worker_kill",  # a DataLoader worker got SIGKILL
+    "sigkill",  # the process got SIGKILL, and nothing says from whom
+]
+
+HOST_KINDS: frozenset[FailureKind] = frozenset(
+    {"host_allocation", "shared_memory", "host_kill", "worker_kill", "sigkill"}
+)
+
+
+class Counters(NamedTuple):
+    """One row of a `memory_summary()` table."""
+
+    current: int
+    peak: int
+    added: int
+    freed: int
+
+
+class Row(Record):
+    total: Counters
+    pools: dict[str, Counters] = {}
+    """By `large` and `small`. An abbreviated table has none."""
+
+
+class MemoryTable(Record):
+    device: int | None = None
+    ooms: int = 0
+    retries: int = 0
+    allocated: Row
+    reserved: Row | None = None
+    non_releasable: Row | None = None
+    allocations: Row | None = None
+    segments: Row | None = None
 
 
 class TextEvidence(Record):
+    kind: FailureKind | None = None
+    """None if the text shows no memory failure."""
+    reporter: str | None = None
+    """Who says so, where that is not PyTorch's allocator: "cuBLAS", "SLURM"."""
+    recovered: bool = False
     message: str | None = None
+    traceback: list[Frame] = []
+    """Innermost first."""
+    ranks: list[int] = []
+    device_type: str = "cuda"
     device: int | None = None
     requested: int | None = None
     capacity: int | None = None
@@ -12,3 +72,22 @@ class TextEvidence(Record):
     allocated: int | None = None
     reserved: int | None = None
     limit: int | None = None
+    private_pool_free: int | None = None
+    """Unused bytes in private pools. The message counts them as allocated."""
+    own_process_bytes: int | None = None
+    other_process_bytes: int | None = None
+    other_processes: dict[int, int] = {}
+    """Bytes by process id."""
+    metal_bytes: int | None = None
+    """MPS's "other allocations", which count toward `limit`."""
+    host_resident: int | None = None
+    hint: str | None = None
+    """The allocator setting that PyTorch's stock hint names."""
+    expandable_segments: Literal["on", "unsupported"] | None = None
+    table: MemoryTable | None = None
+    allocated_series: list[int] = []
+    """Allocated bytes as the log printed them over time, oldest first."""
+    retry_warning: str | None = None
+    other_error: str | None = None
+    """With no memory failure, the error that the text shows instead."""
+    warnings: list[str] = []

@@ -1,0 +1,100 @@
+"""The traceback above a message, as Python, IPython, rich or pytest prints it."""
+
+import re
+from typing import NamedTuple
+
+from oomdoctor.model.frames import Frame
+from oomdoctor.readers.printable import printable_name
+from oomdoctor.readers.text.decoding import decode
+from oomdoctor.readers.text.passage import Passage, without_prefix
+
+_MOST_FRAMES = 300
+# Under a frame stand its source, carets, or some lines of context. After more than this, it is another traceback's.
+_WIDEST_GAP = 16
+_LONGEST_LINE = 600
+_WRAPPED_LINES = 3
+
+_PATH = r"(?P<file>(?:[A-Za-z]:)?[^\s:|\"]{1,400}\.py)"
+_FUNCTION = r"(?P<function><[\w :]{1,40}>|[\w.<>]{1,200})"
+_PYTHON = re.compile(rf'File "{{1,2}}(?P<file>[^"]{{1,400}})"{{1,2}}, *line *(?P<line>\d{{1,9}}),? *in +{_FUNCTION}')
+_STYLES_WITH_MARKED_LINE = [
+    rf"\bFile (?P<file>\S[^\"]{{0,400}}?):(?P<line>\d{{1,9}})(?:, in {_FUNCTION}|\s*$)",  # IPython 8
+    rf"\b(?P<file>(?:Cell|Input) In ?\[\d+\])(?:, line (?P<line>\d{{1,9}}))?(?:, in {_FUNCTION})?",
+    rf"(?:^|\s)(?P<file><ipython-input-[\w-]{{1,40}}>|[^\s:]{{1,400}}\.py)(?P<line>) in {_FUNCTION}",  # IPython 7
+    rf"(?:^|\s){_PATH}:(?P<line>\d{{1,9}}):? in {_FUNCTION}",  # rich and pytest
+]
+_MARKED_LINE = re.compile(r"(?:^|\s)(?:-+>|\N{HEAVY RIGHT-POINTING ANGLE BRACKET ORNAMENT}) *(\d{1,9}) (.*)")
+_BORDERS = " \t\N{BOX DRAWINGS LIGHT VERTICAL}"
+_START = re.compile(rb"(?<!Original )Traceback \(most recent call last\)")
+_OTHER_EXCEPTION = re.compile(rb"\w(?:Error|Exception): (?!Caught )")
+_RECORD_END = re.compile(r'", ?"\w+":.*|",$|"\}$')
+
+
+class Traceback(NamedTuple):
+    frames: list[Frame]
+    """Innermost first."""
+    sources: dict[str, dict[int, str]]
+
+
+def traceback_above(passage: Passage, message_line: int) -> Traceback:
+    traceback = Traceback([], {})
+    below: list[bytes] = []
+    for number in passage.lines_before(message_line):
+        line = passage.lines[number][:_LONGEST_LINE]
+        if found := _python_frame(line, below) or _marked_frame(line, below):
+            frame, source = found
+            traceback.frames.append(frame)
+            if source:
+                traceback.sources.setdefault(frame.file, {})[frame.line] = printable_name(source)
+            below = []
+        elif _START.search(line) or _ends_another(line):
+            break
+        else:
+            below.insert(0, line)
+        if len(below) > _WIDEST_GAP or len(traceback.frames) >= _MOST_FRAMES:
+            break
+    return traceback
+
+
+def _ends_another(line: bytes) -> bool:
+    """Whether an unrelated exception ends here. NCCL names the lack of memory some lines below its exception."""
+    return bool(_OTHER_EXCEPTION.search(line)) and not re.search(rb"raise |except |(?i:nccl|memory)", line)
+
+
+def _python_frame(line: bytes, below: list[bytes]) -> tuple[Frame, str | None] | None:
+    if b'File "' not in line:
+        return None
+    prefix = line[: line.index(b'File "')]
+    rest = [without_prefix(text, prefix) for text in below[: _WRAPPED_LINES + 1]]
+    for wrapped in range(min(len(rest), _WRAPPED_LINES) + 1):
+        # A terminal breaks a line anywhere; an editor breaks it at a space, and may indent the rest.
+        for glue in (b"", b" "):
+            if match := _PYTHON.search(decode(glue.join([line, *rest[:wrapped]]))):
+                return _frame(match, int(match["line"])), _source(below[wrapped:], prefix)
+    return None
+
+
+def _source(below: list[bytes], prefix: bytes) -> str | None:
+    if not below or re.search(rb"Traceback|Error: |\[Previous line", below[0]):
+        return None
+    return _RECORD_END.sub("", decode(without_prefix(below[0], prefix))).strip()
+
+
+def _marked_frame(line: bytes, below: list[bytes]) -> tuple[Frame, str | None] | None:
+    if not (b".py" in line or b"In[" in line or b"In [" in line or b"<ipython" in line):
+        return None
+    text = decode(line)
+    match = next(filter(None, (re.search(style, text) for style in _STYLES_WITH_MARKED_LINE)), None)
+    if match is None:
+        return None
+    marked = next(filter(None, (_MARKED_LINE.search(decode(text)) for text in below)), None)
+    if marked:
+        return _frame(match, int(match["line"] or marked[1])), marked[2].strip(_BORDERS)
+    if match["line"]:
+        return _frame(match, int(match["line"])), _source(below, b"") if ": in " in text else None
+    return None
+
+
+def _frame(match: re.Match[str], line: int) -> Frame:
+    function = match["function"] or "<module>"
+    return Frame(printable_name(match["file"]), line, "<module>" if function.startswith("<cell") else function)
