@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from oomdoctor.handler.guard import WARNING
+
+CHECKOUT = Path(__file__).parents[1]
 NULLGPU = Path(__file__).parent / "nullgpu" / "run"
 SCENARIOS = Path(__file__).parent / "scenarios"
 ON_REAL_GPU = os.environ.get("OOMDOCTOR_TEST_GPU") == "real"
@@ -28,14 +31,29 @@ def command(*args):
     return [*([] if ON_REAL_GPU else [str(NULLGPU)]), PYTHON, *map(str, args)]
 
 
-def run_python(*args, env=None, cwd=None):
+def environment(extra=None):
+    """OOMDOCTOR_TEST_PYTHON needs only torch: it takes oomdoctor from the checkout, and leaves analysis to us."""
+    borrowed = {} if sys.executable == PYTHON else {"PYTHONPATH": str(CHECKOUT), "OOMDOCTOR_PYTHON": sys.executable}
+    given = {name: str(value) for name, value in (extra or {}).items()}
+    return {**os.environ, "OOMDOCTOR_DEBUG": "1", **borrowed, **given}
+
+
+def assert_no_swallowed_fault(stderr):
+    """The handler turns its own faults into a warning, which must not let a test pass."""
+    assert WARNING not in stderr, stderr
+
+
+def run_python(*args, env=None, cwd=None, may_warn=False):
     """Runs `python ARGS...` with a GPU."""
-    return subprocess.run(
+    done = subprocess.run(
         command(*args),
-        env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+        env=environment(env),
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         timeout=TIMEOUT_SECONDS,
     )
+    if not may_warn:
+        assert_no_swallowed_fault(done.stderr)
+    return done

@@ -1,22 +1,63 @@
 """What the handler's reporter process runs: the diagnosis at the end of a job, and its uploads."""
 
+import gc
 import json
+import os
 import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
 
-from oomdoctor.cli.main import main as oomdoctor
+import click
+
+from oomdoctor import store
+from oomdoctor.cli.output import report_errors, write_page
 from oomdoctor.client import upload_or_spool
 from oomdoctor.handler.guard import contained, say
-from oomdoctor.handler.limits import UPLOAD_SECONDS
+from oomdoctor.handler.limits import TERMINATION_LOG_BYTES, UPLOAD_SECONDS
+from oomdoctor.handler.reporter import Order
 from oomdoctor.model.bundle import SUFFIX
+from oomdoctor.pipeline import diagnose
+from oomdoctor.report import html
+from oomdoctor.report.terminal import echo, render_terminal
+from oomdoctor.units import counted
 
 
 def main() -> None:
-    if not (line := sys.stdin.readline()):
+    gc.disable()  # This process is short-lived, and the job waits for it.
+    with contained("load the analysis"):  # Meanwhile the job is still writing the bundle.
+        import_module("oomdoctor.pipeline.incident")
+        html.warm_up()
+    if line := sys.stdin.readline():
+        carry_out(Order(**json.loads(line)))
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def carry_out(order: Order) -> None:
+    if order.bundle:
+        with contained(f"analyse {order.bundle}"):
+            _show(order.bundle, order.termination_log)
+    if order.other_bundles:
+        others = counted(len(order.other_bundles), "other process", "other processes")
+        say(f"oomdoctor: {others} failed too. To compare them: oomdoctor analyze {Path(order.other_bundles[0]).parent}")
+    for path in order.uploads:
+        if order.url and (page := upload_or_spool(path, order.url, token=order.token, timeout=UPLOAD_SECONDS)):
+            say(f"oomdoctor: uploaded to {page}")
+
+
+def _show(bundle: str, termination_log: str | None) -> None:
+    batch = diagnose([bundle], meanwhile=store.warm_up)
+    report_errors(batch.errors)
+    if not batch.diagnoses:
         return
-    order = json.loads(line)
-    if bundle := order["bundle"]:
-        with contained(f"analyse {bundle}"):
-            oomdoctor(["analyze", bundle, "--html", bundle.removesuffix(SUFFIX) + ".html"], standalone_mode=False)
-    for path in order["uploads"]:
-        if url := upload_or_spool(path, order["url"], token=order["token"], timeout=UPLOAD_SECONDS):
-            say(f"oomdoctor: uploaded to {url}")
+    page = Path(bundle.removesuffix(SUFFIX) + ".html")
+    page_error = write_page(page, html.render_batch_html(batch.diagnoses))
+    text = render_terminal(batch.diagnoses[0], None if page_error else str(page))
+    if termination_log and os.path.isfile(termination_log):  # Kubernetes makes the file.
+        with suppress(OSError):
+            verdict = click.unstyle(text).encode()[:TERMINATION_LOG_BYTES].decode(errors="ignore")
+            Path(termination_log).write_text(verdict, encoding="utf-8")
+    echo(f"\n{text}", err=True)
+    report_errors([page_error] if page_error else [])
+    store.save_or_warn(batch.diagnoses, os.environ.get("OOMDOCTOR_DB"))

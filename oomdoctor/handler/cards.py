@@ -68,7 +68,8 @@ def add_other_processes(cards: list[Card]) -> None:
             users = [{"pid": pid, "bytes": size} for pid, size in reading.processes.items()]
             if own := find_user(users, os.getpid(), card["reserved"]):
                 users.remove(own)
-                card["process_bytes"] = own["bytes"]
+                in_use = card["capacity"] - (card["free"] or 0)
+                card["process_bytes"] = own["bytes"] if card["reserved"] <= (own["bytes"] or -1) <= in_use else None
             card["others"] = users
             if card["free"] is None:
                 card["free"] = reading.free

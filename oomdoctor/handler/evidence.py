@@ -82,6 +82,12 @@ class Collector:
     def _add_optional_stages(
         self, archive: Archive, moment: Moment, frames: list[FrameType] | None, allocating: list[Frame]
     ) -> None:
+        with contained("find what holds the memory"):
+            if frames is not None and allocator.cuda_is_started():
+                from oomdoctor.handler.objects import collect  # here, since most jobs never need it
+
+                for name, content in collect(frames, time.monotonic() + limits.OBJECTS_SECONDS).items():
+                    archive.add(name, content)
         with contained("hear from the other ranks"):
             self._peers.add_answers(moment.cards, moment.time)
         with contained("quote the source"):

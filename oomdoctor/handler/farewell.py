@@ -17,7 +17,7 @@ from oomdoctor.handler.job import Job, Note
 from oomdoctor.handler.ledger import Ledger
 from oomdoctor.handler.moment import Moment
 from oomdoctor.handler.options import Options
-from oomdoctor.handler.reporter import Reporter
+from oomdoctor.handler.reporter import Order, Reporter
 from oomdoctor.units import counted
 
 _FAILURE = "failure"
@@ -33,7 +33,7 @@ class Farewell:
         self._own: Note | None = None  # this process's latest failure, as its parent sees it
         self._is_spawned = False
         self._taken_over: set[str] = set()  # workers' bundles
-        self._capture_to_show: Path | None = None
+        self._capture_to_show: str | None = None
         self._to_upload: list[str] = []
         self._prepared: Reporter | None = None
         self._running: list[Reporter] = []
@@ -65,7 +65,7 @@ class Farewell:
     def keep(self, capture: Path, show: bool = False) -> None:
         self._to_upload.append(str(capture))
         if show:
-            self._capture_to_show = capture
+            self._capture_to_show = str(capture)
 
     def blame_a_worker(self) -> bool:
         """Marks a worker's failure fatal, for a parent that is dying of it. False if no worker has failed."""
@@ -92,16 +92,8 @@ class Farewell:
             return
         running, self._prepared = self._prepared or Reporter(piped), None
         self._running.append(running)
-        running.order(
-            {
-                "bundle": shown and str(shown),
-                "other_bundles": [note["path"] for note in failures[1:]],
-                "termination_log": options.termination_log if failures else None,
-                "uploads": uploads,
-                "url": options.upload_url,
-                "token": options.token,
-            }
-        )
+        others, log = [note["path"] for note in failures[1:]], options.termination_log if failures else None
+        running.order(Order(shown, others, log, uploads, options.upload_url, options.token))
 
     def wait(self) -> None:
         while self._running:

@@ -8,7 +8,7 @@ HISTORY_ENTRIES = 100_000  # about 30 MiB of RAM, and dozens of iterations of mo
 WRITE_SECONDS = 30.0  # a network folder can hang
 NVML_SECONDS = 5.0  # so can a driver in trouble
 SOURCES_SECONDS = 5.0
-OBJECTS_SECONDS = 10.0
+OBJECTS_SECONDS = 5.0
 PEERS_SECONDS = 5.0  # a peer may be taking a snapshot of its own, and cannot answer meanwhile
 REPORT_SECONDS = 60.0
 TURN_SECONDS = 60.0  # waiting for a capture on another thread
@@ -36,6 +36,7 @@ SNAPSHOT_HOST_BYTES = 256 * MIB  # with less RAM left, taking a snapshot could b
 PEER_RECORD_GRACE_SECONDS = 5.0  # a process keeps its memory for a moment after it has said goodbye
 SAME_CRASH_SECONDS = 120.0  # ranks that fail within this time share one printed diagnosis
 
+TERMINATION_LOG_BYTES = 4096  # all that Kubernetes keeps
 STACK_FRAMES = 256
 MESSAGE_CHARACTERS = 8192
 SOURCE_CONTEXT_LINES = 4

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from oomdoctor.handler import limits
 from oomdoctor.handler.guard import warn
@@ -20,6 +20,16 @@ from oomdoctor.cli.epilogue import main
 main()
 """
 _STDERR = 2
+
+
+class Order(NamedTuple):
+    bundle: str | None
+    """The one to diagnose."""
+    other_bundles: list[str]
+    termination_log: str | None
+    uploads: list[str]
+    url: str | None
+    token: str | None
 
 
 def can_start() -> bool:
@@ -42,9 +52,9 @@ class Reporter:
             start_new_session=True,  # A launcher kills the rank's whole group, perhaps before the answer is out.
         )
 
-    def order(self, order: dict[str, Any]) -> None:
+    def order(self, order: Order) -> None:
         assert self._process.stdin
-        self._process.stdin.write(json.dumps(order).encode() + b"\n")
+        self._process.stdin.write(json.dumps(order._asdict()).encode() + b"\n")
 
     def wait(self) -> str:
         """Returns the output, if it is piped."""
