@@ -20,7 +20,6 @@ WORTH_DRAWING = 0.02
 # A segment or a line with less than this share of the free room adds nothing to the picture.
 SMALLEST_SEGMENT_SHARE = 0.002
 SMALLEST_PINNER_SHARE = 0.02
-MOSTLY_EMPTY = 0.5
 
 
 def map_segments(facts: Facts, sites: Sites, is_fragmented: bool) -> SegmentMap | None:
@@ -62,7 +61,6 @@ def _pinners(facts: Facts, sites: Sites, free: Ints) -> list[Pinner]:
 
 def _segment(heap: Heap, sites: Sites, row: int, free: int, smallest: int, pinning: set[int]) -> MappedSegment:
     segments = heap.segments
-    size = int(segments.size[row])
     blocks = slice(*np.searchsorted(heap.segment, [row, row + 1]))
     holes = slice(*np.searchsorted(heap.holes.segment, [row, row + 1]))
     order = np.argsort(np.concatenate([heap.address[blocks], heap.holes.address[holes]]), kind="stable")
@@ -71,10 +69,10 @@ def _segment(heap: Heap, sites: Sites, row: int, free: int, smallest: int, pinni
     pieces = []
     for piece_size, code, count in _merged(sizes, codes, smallest):
         site = code if code in (HOLE, MANY_SITES) else sites.index(code)
-        pins = free > MOSTLY_EMPTY * size and (site in pinning or (site == MANY_SITES and bool(pinning)))
+        pins = site in pinning or (site == MANY_SITES and bool(pinning))
         pieces.append(Piece(piece_size, site, count, pins))
     return MappedSegment(
-        size=size,
+        size=int(segments.size[row]),
         free=free,
         stream=int(segments.stream[row]),
         is_small=bool(segments.is_small[row]),

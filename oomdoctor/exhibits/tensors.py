@@ -1,6 +1,7 @@
 """The largest live tensors. Those of one size, kind and line count as one entry."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -41,16 +42,16 @@ def largest_tensors(facts: Facts, sites: Sites) -> list[TensorGroup]:
 
 
 def _described(group: TensorGroup, facts: Facts, rows: list[int]) -> TensorGroup:
-    """Adds what the handler saw of the tensors, as far as it holds for all that it saw."""
+    """Adds what the handler saw of the tensors."""
     known = [facts.live.tensors[row] for row in rows if row in facts.live.tensors]
-    shapes = {(tensor.shape, tensor.dtype) for tensor in known if tensor.dtype}
-    if len(shapes) == 1:
-        shape, group.dtype = shapes.pop()
-        group.shape = list(shape)
+    shapes = Counter((tensor.shape, tensor.dtype) for tensor in known if tensor.dtype)
+    if shapes:
+        (shape, group.dtype), _ = shapes.most_common(1)[0]
+        group.shape, group.shapes_vary = list(shape), len(shapes) > 1
     names = [tensor.name for tensor in known if tensor.name]
     patterns = sorted({_NUMBER.sub("*", name) for name in names})
     if len(set(names)) == 1:
         group.holder = names[0]
     elif names:
-        group.holder = patterns[0] + (" and others" if patterns[1:] else "")
+        group.holder = patterns[0] + (", ..." if patterns[1:] else "")
     return group

@@ -72,7 +72,7 @@ class Piece(NamedTuple):
     """An index into `Exhibits.sites`, HOLE or MANY_SITES."""
     blocks: int
     pins: bool
-    """It keeps a mostly empty segment from being released."""
+    """Its line is among those that strand the most room."""
 
 
 class MappedSegment(Record):
@@ -86,7 +86,7 @@ class MappedSegment(Record):
 
 
 class Pinner(Record):
-    """A line whose blocks keep mostly empty segments from being released."""
+    """A line whose blocks keep segments with free room from being released."""
 
     site: int
     bytes: int
@@ -114,6 +114,8 @@ class TensorGroup(Record):
     size: int
     count: int
     shape: list[int] | None = None
+    """The commonest among them."""
+    shapes_vary: bool = False
     dtype: str | None = None
     holder: str | None = None
 

@@ -169,7 +169,7 @@ class Timeline {
       begun >= 0 && `${iterationStride > 1 ? "about " : ""}iteration ${(begun * iterationStride + 1).toLocaleString("en")}`,
       seconds.length && `${seconds[index].toFixed(2)} s into the record`,
     ];
-    const marks = iterations.length ? " Dotted marks show where iterations begin." : "";
+    const marks = !iterations.length ? "" : " Dotted marks show where iterations begin (some, if they are close).";
     this.root.querySelector(".readout").textContent =
       `${where.filter(Boolean).join(", ")}: ${formatBytes(this.allocated[index])} allocated.${marks}`;
   }

@@ -10,6 +10,7 @@ from oomdoctor.units import counted, format_bytes
 ROWS = 10
 ROW_PITCH = 28  # pixels
 GAP = 0.005
+FITS_SIZE = 0.085
 # A block of a few bytes can pin a segment, so it must stay visible.
 THINNEST_PIN = 0.002
 
@@ -19,6 +20,7 @@ class Box(NamedTuple):
     width: float
     style: str
     text: str
+    label: str
 
 
 class DrawnSegment(NamedTuple):
@@ -58,7 +60,9 @@ def _boxes(exhibits: Exhibits, segment: MappedSegment, x: float, row: int) -> li
         width = piece.size / row
         style = "hole" if piece.site == HOLE else "pin" if piece.pins else "block"
         shown = max(width, THINNEST_PIN) if piece.pins else width
-        boxes.append(Box(min(x, 1 - shown), shown, style, _piece_text(exhibits, piece)))
+        is_labelled = style == "hole" and piece.blocks == 1 and width >= FITS_SIZE
+        label = format_bytes(piece.size) if is_labelled else ""
+        boxes.append(Box(min(x, 1 - shown), shown, style, _piece_text(exhibits, piece), label))
         x += width
     return sorted(boxes, key=lambda box: box.style == "pin")  # Pins are drawn last, over their neighbours.
 
