@@ -34,6 +34,12 @@ class Node(Record):
     """A variable's position in `scopes`."""
     rank: Count = 0
     """Of variables that hold the same thing, the one with the lowest rank tells most."""
+    read_again: bool | None = None
+    """Whether code that can still run reads this variable's present value."""
+    after_loop: bool = False
+    """This is the variable of a `for` loop that has ended."""
+    unread: list[Text] = Field(default_factory=list)
+    """This object's attributes that the user's code stores and never reads."""
     path: Text | None = None
     """An outermost module's or an optimizer's path, as `TrainingState` gives it."""
     hook: Text | None = None

@@ -89,6 +89,19 @@ class ReferenceGraph:
         return routes
 
     @cached_property
+    def perhaps_read(self) -> set[int]:
+        """What code that can still run might get at."""
+        return self._read_from(number for number in self.variables if self.nodes[number].read_again is not False)
+
+    @cached_property
+    def surely_read(self) -> set[int]:
+        return self._read_from(number for number in self.variables if self.nodes[number].read_again)
+
+    def _read_from(self, variables: Iterable[int]) -> set[int]:
+        live = self.live.intersection(variables)
+        return self.reach(live, lambda step: step.label not in self.nodes[step.source].unread)
+
+    @cached_property
     def nearest_variables(self) -> dict[int, int]:
         nearest: dict[int, int] = {}
         for number, step in self.routes.items():

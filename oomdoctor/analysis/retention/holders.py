@@ -16,6 +16,8 @@ MAX_RIVALS = 256
 # Looking for a holder's rivals costs a search each, and a report shows only the first few holders.
 MAX_EXAMINED = 8
 MAX_ALSO = 3
+# A holder is finished with although this share of it, such as its latest item, is still in use.
+UNREAD_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Holder:
     in_user_code: bool
     retained_bytes: int
     """The part of `bytes` that nothing else leads to."""
+    read_again: bool | None
+    """Whether code that can still run reads the memory, by this path or any other. None if the code does not tell."""
+    after_loop: bool
+    """The variable is that of a `for` loop that has ended."""
 
 
 def find_holders(graph: ReferenceGraph, storages: set[int]) -> list[Holder]:
@@ -92,7 +98,7 @@ def _by_merit(graph: ReferenceGraph, storages: set[int], relevant: set[int]) -> 
 def _reaches(graph: ReferenceGraph, relevant: set[int]) -> dict[int, set[int]]:
     """The top dominators that each variable leads to. Whoever reaches one reaches all that it retains."""
     tops = graph.top_dominators
-    following = defaultdict(set)
+    following: dict[int, set[int]] = defaultdict(set)
     for number in relevant:
         following[tops[number]].update(tops[step.target] for step in graph.steps[number] if step.target in relevant)
     reaches = {}
@@ -127,7 +133,16 @@ def _holder(graph: ReferenceGraph, pattern: Pattern, examine: bool) -> Holder:
         also=_also(graph, pattern) if examine else [],
         in_user_code=graph.scope(variable).in_user_code,
         retained_bytes=graph.size(storages & set().union(*map(graph.retained, anchors))),
+        read_again=_read_again(graph, storages),
+        after_loop=graph.nodes[variable].after_loop,
     )
+
+
+def _read_again(graph: ReferenceGraph, storages: set[int]) -> bool | None:
+    total = graph.size(storages)
+    if graph.size(storages & graph.perhaps_read) <= UNREAD_SHARE * total:
+        return False
+    return True if 2 * graph.size(storages & graph.surely_read) > total else None
 
 
 def _path(graph: ReferenceGraph, pattern: Pattern) -> str:

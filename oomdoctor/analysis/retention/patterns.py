@@ -81,7 +81,12 @@ def _split(graph: ReferenceGraph, words: tuple[str, ...], members: list[Member])
     taken: set[int] = set()
     branches = _branches(graph, members, len(words))
     for word, branch in branches:
-        if size(branch) >= total * (BULK_SHARE if word.startswith("['") else ATTRIBUTE_SHARE):
+        step = branch[0].steps[len(words)]
+        if step.link is Link.KEY and word != ANY:
+            stands_alone = size(branch) >= BULK_SHARE * total and not _shared_with_sibling(graph, step, branch)
+        else:
+            stands_alone = size(branch) >= ATTRIBUTE_SHARE * total
+        if stands_alone:
             taken.update(member.storage for member in branch)
             yield from _split(graph, (*words, word), branch)
     rest = [member for member in members if member.storage not in taken]
@@ -91,6 +96,13 @@ def _split(graph: ReferenceGraph, words: tuple[str, ...], members: list[Member])
         deeper = [member for _, branch in branches for member in branch]
         spread_over_keys = deeper and all(word.startswith("[") for word, _ in branches)
         yield Pattern((*words, ANY), rest, deeper) if spread_over_keys else Pattern(words, rest, rest)
+
+
+def _shared_with_sibling(graph: ReferenceGraph, step: Step, branch: list[Member]) -> bool:
+    """The losses in one dict have one graph, which dropping one of them would not free."""
+    siblings = (other.target for other in graph.steps[step.source] if other != step)
+    reached = graph.reach(sibling for sibling in siblings if graph.nodes[sibling].kind is NodeKind.TENSOR)
+    return 2 * size([member for member in branch if member.storage in reached]) > size(branch)
 
 
 def _extend(graph: ReferenceGraph, words: tuple[str, ...], members: list[Member]) -> Pattern:

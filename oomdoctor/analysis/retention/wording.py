@@ -12,6 +12,7 @@ from oomdoctor.units import counted, format_bytes
 Via = Literal["reference", "view", "exception", "cycle", "hook", "closure"]
 # Views are to blame when they cover no more than this share of what they keep.
 VIEW_SHARE = 0.5
+_HELD_BY_GRAPH = "a node keeps a leaf tensor with its gradient, or an object of its own"
 
 
 def scope(where: Scope) -> str:
@@ -63,6 +64,8 @@ def describe(graph: ReferenceGraph, pattern: Pattern, example: Member) -> tuple[
     node = graph.nodes[min(things, default=example.storage)]
     if len(things) > 1:
         return _many(len(things), node), len(things)
+    if depth == 0 and graph.nodes[example.trail.variable].after_loop:
+        return f"{_one(node)} left over from a `for` loop", node.count
     return _one(node), node.count if node.kind is NodeKind.CONTAINER else None
 
 
@@ -93,7 +96,7 @@ def steps(graph: ReferenceGraph, pattern: Pattern, example: Member) -> list[str]
         lines.append(f"{path}: {_one(node)}{where}{hook}")
     if trail.through_graph and trail.last:
         saver, _, name = trail.last.label.rpartition(".")
-        kept = f"{saver} saved `{name}` for backward" if trail.last.link is Link.SAVED else "it keeps a tensor"
+        kept = f"{saver} saved `{name}` for backward" if trail.last.link is Link.SAVED else _HELD_BY_GRAPH
         lines.append(f"its autograd graph, where {kept}")
     layout = f"{storage.dtype} {list(storage.shape)}, " if storage.dtype else ""
     others = f", one of {len(pattern.members):,}" if len(pattern.members) > 1 else ""
@@ -119,7 +122,7 @@ def _many(count: int, node: Node) -> str:
 
 def _noun(node: Node) -> str:
     if node.kind is NodeKind.FUNCTION or node.kind is NodeKind.FRAME or node.kind is NodeKind.STORAGE:
-        return node.kind.value
+        return str(node.kind.value)
     return "tensor" if node.name == "Tensor" else node.name or "object"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from oomdoctor.handler.objects import hooks, operands, strays, training
+from oomdoctor.handler.objects import hooks, liveness, operands, strays, training
 from oomdoctor.handler.objects.export import Export
 from oomdoctor.handler.objects.roots import Program
 from oomdoctor.handler.objects.walk import Walk
@@ -44,6 +44,7 @@ def _gather(frames: Sequence[FrameType], deadline: float) -> tuple[dict[str, Any
     state = training.describe(walk, program, export)
     state["operands"] = operands.describe(program)
     hooks.mark(walk, export)
+    liveness.mark(walk, program, export, deadline)
     return export.as_json(), state
 
 

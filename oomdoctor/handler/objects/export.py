@@ -19,10 +19,10 @@ class Export:
         self._walk = walk
         self.notes: dict[int, dict[str, Any]] = defaultdict(dict)
         """Further fields of nodes."""
-        self._edges = self._prune(self._merge_graphs())
+        self.edges = self._prune(self._merge_graphs())
         self._best_edges: dict[int, tuple[int, Link, str | int]] = {}
         self._garbage: set[int] = set()
-        self._order = self._order_by_distance()
+        self.order = self._order_by_distance()
 
     def path(self, number: int) -> str | None:
         """The best name of a node; None for garbage, and for what leads to no GPU memory."""
@@ -42,12 +42,12 @@ class Export:
         edges = [
             (positions[source], positions[target], link.value, _clean(label))
             for source in kept
-            for target, link, label in self._edges[source]
+            for target, link, label in self.edges[source]
             if target in positions
         ]
         return {
-            "complete": self._walk.complete and len(kept) == len(self._order) and len(edges) <= MAX_EDGES,
-            "scopes": [{**scope._asdict(), "kind": scope.kind.value, "name": _clean(scope.name)} for scope in scopes],
+            "complete": self._walk.complete and len(kept) == len(self.order) and len(edges) <= MAX_EDGES,
+            "scopes": [_scope(scope) for scope in scopes],
             "nodes": nodes,
             "edges": edges[:MAX_EDGES],
         }
@@ -95,7 +95,7 @@ class Export:
             queue = [
                 (variable.rank, number, -1, Link.VALUE, 0)
                 for variable, number in self._walk.variables.items()
-                if number in self._edges and (variable.scope.kind is ScopeKind.GARBAGE) == garbage
+                if number in self.edges and (variable.scope.kind is ScopeKind.GARBAGE) == garbage
             ]
             heapq.heapify(queue)
             while queue:
@@ -106,16 +106,16 @@ class Export:
                 if garbage:
                     self._garbage.add(number)
                 if source >= 0:
-                    self._best_edges[number] = (source, *self._edges[source][position][1:])
-                for position, (target, link, _) in enumerate(self._edges[number]):
+                    self._best_edges[number] = (source, *self.edges[source][position][1:])
+                for position, (target, link, _) in enumerate(self.edges[number]):
                     if target not in order:
                         heapq.heappush(queue, (distance + length(link), target, number, link, position))
         return list(order)
 
     def _within_limit(self) -> list[int]:
         """All nodes, or else the largest storages with a path to each."""
-        if len(self._order) <= MAX_NODES:
-            return self._order
+        if len(self.order) <= MAX_NODES:
+            return self.order
         kept: set[int] = set()
         for memory in sorted(self._walk.storages, key=lambda memory: -memory.bytes):
             path = [self._walk.storages[memory]]
@@ -124,7 +124,7 @@ class Export:
             if len(kept) + len(path) > MAX_NODES:
                 break
             kept.update(path)
-        return [number for number in self._order if number in kept]
+        return [number for number in self.order if number in kept]
 
     def _node(self, number: int, scopes: dict[Scope, int]) -> dict[str, Any]:
         thing, kind, layout = self._walk.things[number], self._walk.kinds[number], self._walk.layouts.get(number)
@@ -162,6 +162,11 @@ def _group_heads(walk: Walk) -> dict[int, int]:
                 if not waiting[target]:
                     ready.append(target)
     return heads
+
+
+def _scope(scope: Scope) -> dict[str, Any]:
+    where = {"kind": scope.kind.value, "name": _clean(scope.name)}
+    return {**where, "in_user_code": scope.in_user_code, "failing": scope.failing}
 
 
 def _title(thing: Any, kind: NodeKind) -> str:

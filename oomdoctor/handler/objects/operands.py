@@ -1,12 +1,11 @@
 """The shapes at hand where the program failed, as `model.training.Operand`."""
 
-import dis
 from collections.abc import Iterator
 from itertools import islice
-from types import FrameType
 from typing import Any
 
 from oomdoctor.handler.objects import peek, tensors
+from oomdoctor.handler.objects.bytecode import variable_uses
 from oomdoctor.handler.objects.reader import REGISTRIES, Reader
 from oomdoctor.handler.objects.roots import Program, RunningFrame
 from oomdoctor.model.references import Link, NodeKind, spell
@@ -15,7 +14,6 @@ MAX_OPERANDS = 96
 MAX_PER_FRAME = 16
 # A batch or an argument list is short. A longer container is a collection, and its items are not operands.
 MAX_ITEMS = 8
-_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
 
 Json = dict[str, Any]
 
@@ -76,11 +74,10 @@ def _named_on_line(running: RunningFrame, reader: Reader) -> dict[str, Any]:
     """The variables, and chains of stored attributes such as `self.weight`, that the running line reads."""
     named: dict[str, Any] = {}
     path = None
-    for step in _instructions_on_line(running.frame):
-        if any(load in step.opname for load in _VARIABLE_LOADS):
-            # From Python 3.13 one instruction can name two variables.
-            for path in step.argval if type(step.argval) is tuple else (step.argval,):
-                named[path] = running.locals.get(path, dict.get(running.frame.f_globals, path))
+    for step in running.position.on_line:
+        if read := [name for reads, name in variable_uses(step) if reads]:
+            for path in read:
+                named[path] = running.locals.get(path, dict.get(running.globals, path))
         elif step.opname == "LOAD_ATTR" and path is not None:
             owner, path = named[path], f"{path}.{step.argval}"
             named[path] = _stored_attribute(owner, step.argval, reader)
@@ -96,19 +93,3 @@ def _stored_attribute(owner: object, name: str, reader: Reader) -> Any:
     for registry in REGISTRIES:
         attributes.update(peek.named_entries(attributes.get(registry)))
     return attributes.get(name)
-
-
-def _instructions_on_line(frame: FrameType) -> list[dis.Instruction]:
-    """Those of the whole running expression, where Python knows that it spans several lines."""
-    code = frame.f_code
-    first = last = frame.f_lineno or 0
-    if positions := getattr(code, "co_positions", None):
-        start, end, _, _ = next(islice(positions(), max(frame.f_lasti, 0) // 2, None))
-        first, last = start or first, end or last
-    offsets = {
-        offset
-        for start, end, line in code.co_lines()
-        if line is not None and first <= line <= last
-        for offset in range(start, end, 2)
-    }
-    return [step for step in dis.get_instructions(code) if step.offset in offsets]

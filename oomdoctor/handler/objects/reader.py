@@ -119,13 +119,16 @@ class Reader:
             yield from _items(thing, facts.container)
         else:
             named = {id(facts.cls), id(self._instance_dict(thing, facts)), *map(id, attributes.values())}
-            yield from ((Link.INTERNAL, "", other) for other in gc.get_referents(thing) if id(other) not in named)
+            for other in gc.get_referents(thing):
+                # A tensor may show the collector its grad_fn, which the walk follows by that name.
+                if id(other) not in named and not (facts.kind is NodeKind.TENSOR and self.facts(other).node_type):
+                    yield Link.INTERNAL, "", other
             yield Link.ATTRIBUTE, "__class__", facts.cls
 
     @staticmethod
     def _instance_dict(thing: object, facts: TypeFacts) -> Any:
         try:
-            found = None if facts.instance_dict is None else facts.instance_dict.__get__(thing)
+            found: Any = None if facts.instance_dict is None else facts.instance_dict.__get__(thing)
         except Exception:
             return None
         return found if peek.is_a(found, dict) and dict.__len__(found) else None

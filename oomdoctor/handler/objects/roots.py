@@ -7,6 +7,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from oomdoctor.handler.objects import peek, tensors
+from oomdoctor.handler.objects.bytecode import Position
 from oomdoctor.handler.objects.reader import Reader
 from oomdoctor.model.frames import base_name, library_path
 from oomdoctor.model.references import ScopeKind
@@ -26,6 +27,8 @@ class Scope(NamedTuple):
     name: str = ""
     in_user_code: bool = False
     failing: bool = False
+    identity: int = 0
+    """Tells apart two calls of one function, and two files of one name."""
 
 
 class Variable(NamedTuple):
@@ -35,9 +38,11 @@ class Variable(NamedTuple):
 
 
 class RunningFrame(NamedTuple):
-    frame: FrameType
     scope: Scope
+    module: Scope
     locals: dict[str, Any]
+    globals: dict[str, Any]
+    position: Position
 
 
 class Program:
@@ -46,11 +51,9 @@ class Program:
     def __init__(self, failing: Sequence[FrameType]) -> None:
         failing_ids = set(map(id, failing))
         running = [*failing, *(frame for frame in _all_frames() if id(frame) not in failing_ids)]
-        self.frames = [_read(frame, id(frame) in failing_ids) for frame in running if not _is_ours(frame)]
         self.namespaces: dict[int, tuple[dict[str, Any], Scope]] = {}
         """Each module's globals, by id."""
-        for frame, scope, _ in self.frames:  # A script that runpy or a notebook runs may be in no module.
-            self._add_namespace(frame.f_globals, scope.in_user_code, frame.f_code.co_filename)
+        self.frames = [self._read(frame, id(frame) in failing_ids) for frame in running if not _is_ours(frame)]
         for module in list(sys.modules.values()):
             if peek.is_a(module, ModuleType):
                 self._add_module(_MODULE_DICT.__get__(module))
@@ -65,13 +68,20 @@ class Program:
         """All but the libraries' globals, which are searched only for tensors that these do not lead to."""
         for names, scope in self._users_namespaces():
             yield from global_variables(names, scope)
-        for frame, scope, values in sorted(reversed(self.frames), key=lambda frame: not frame.scope.in_user_code):
-            for name, value in values.items():
-                yield Variable(name, scope, _local_rank(name, frame.f_code, scope)), value
+        for frame in sorted(self.frames[::-1], key=lambda frame: not frame.scope.in_user_code):
+            for name, value in frame.locals.items():
+                yield Variable(name, frame.scope, _local_rank(name, frame.position.code, frame.scope)), value
         for handled in sys._current_exceptions().values():
             error = handled[1] if type(handled) is tuple else handled  # A tuple before Python 3.12.
             yield Variable("<exception being handled>", Scope(ScopeKind.NATIVE), HIDDEN_RANK), error
         yield Variable("<backward pass>", Scope(ScopeKind.NATIVE), NAMELESS_RANK), tensors.running_node()
+
+    def _read(self, frame: FrameType, failing: bool) -> RunningFrame:
+        code = frame.f_code
+        scope = Scope(ScopeKind.FRAME, code.co_name, library_path(code.co_filename) is None, failing, id(frame))
+        # A script that runpy or a notebook runs may be in no module.
+        module = self._add_namespace(frame.f_globals, scope.in_user_code, code.co_filename)
+        return RunningFrame(scope, module, peek.frame_locals(frame), frame.f_globals, Position(frame))
 
     def _users_namespaces(self) -> list[tuple[dict[str, Any], Scope]]:
         return [(names, scope) for names, scope in self.namespaces.values() if scope.in_user_code]
@@ -82,9 +92,10 @@ class Program:
             in_user_code = library_path(file) is None if file else name == "__main__"
             self._add_namespace(names, in_user_code and name.partition(".")[0] != "oomdoctor", file or name)
 
-    def _add_namespace(self, names: dict[str, Any], in_user_code: bool, file: str) -> None:
+    def _add_namespace(self, names: dict[str, Any], in_user_code: bool, file: str) -> Scope:
         title = base_name(file) if in_user_code else peek.text(dict.get(names, "__name__")) or base_name(file)
-        self.namespaces.setdefault(id(names), (names, Scope(ScopeKind.GLOBALS, title, in_user_code)))
+        scope = Scope(ScopeKind.GLOBALS, title, in_user_code, identity=id(names))
+        return self.namespaces.setdefault(id(names), (names, scope))[1]
 
 
 def global_variables(names: dict[str, Any], scope: Scope) -> Iterator[tuple[Variable, Any]]:
@@ -94,26 +105,18 @@ def global_variables(names: dict[str, Any], scope: Scope) -> Iterator[tuple[Vari
 
 
 def _all_frames() -> list[FrameType]:
-    frames = []
     # Ours are left out: a list that is a local of a frame in it would be a cycle, and outlive the walk.
-    for frame in list(sys._current_frames().values()):
-        current: FrameType | None = frame
-        while current is not None:
-            if not _is_ours(current):
-                frames.append(current)
-            current = current.f_back
-    frame = current = None  # type: ignore[assignment]
-    return frames
+    return [frame for top in sys._current_frames().values() for frame in _stack(top) if not _is_ours(frame)]
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def _is_ours(frame: FrameType) -> bool:
     return (peek.text(dict.get(frame.f_globals, "__name__")) or "").startswith("oomdoctor.")
-
-
-def _read(frame: FrameType, failing: bool) -> RunningFrame:
-    code = frame.f_code
-    scope = Scope(ScopeKind.FRAME, code.co_name, library_path(code.co_filename) is None, failing)
-    return RunningFrame(frame, scope, peek.frame_locals(frame))
 
 
 def _rank(name: str, scope: Scope) -> int:

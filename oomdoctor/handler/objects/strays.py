@@ -8,7 +8,7 @@ import operator
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, compress, starmap, tee
 from typing import Any
@@ -38,14 +38,15 @@ def trace(walk: Walk, program: Program, deadline: float) -> None:
         return
     last_scan = deadline - SCAN_COST * (time.monotonic() - start)
     known, finished = _climb(found, walk, program, last_scan)
-    nameless = _nameless_roots(found) if finished else None
+    nameless = _nameless_roots(found, known, walk) if finished else []
     for holder in known.values():
         _enter_from(holder, found, walk, program)
     walk.run(deadline)
-    if nameless is None:
-        walk.complete = False
-    else:
-        _adopt(*nameless, walk, deadline)
+    for kind, thing in nameless:
+        if walk.complete and _leads_to_stray(thing, found, walk):
+            walk.add_variable(Variable(f"<{peek.class_name(type(thing))}>", Scope(kind), NAMELESS_RANK), thing)
+            walk.run(deadline)
+    walk.complete &= finished
 
 
 def _scan(test: Callable[[Iterator[Any]], Iterator[Any]]) -> list[Any]:
@@ -70,7 +71,7 @@ def _census(walk: Walk) -> ById:
 
 def _is_stray(tensor: Any, walk: Walk) -> bool:
     if id(tensor) in walk.numbers:
-        return bool(not walk.edges[walk.numbers[id(tensor)]] and tensors.memories(tensor))  # Seen, but never read.
+        return False
     node = tensors.field(tensor, "grad_fn")
     if node is not None and id(node) not in walk.numbers:
         return True
@@ -89,25 +90,29 @@ def _worth_tracing(strays: ById) -> bool:
 def _climb(found: ById, walk: Walk, program: Program, last_scan: float) -> tuple[ById, bool]:
     """Adds the strays' ancestors to `found`, up to known objects, globals and classes, which it returns."""
     known: ById = {}
-    frontier = list(found.values())
+    frontier = list(found)
     while frontier:
         if time.monotonic() > last_scan:
             return known, False
-        referrers = _referrers(frontier)
-        ours = {id(found), id(frontier), id(referrers), id(walk.things)}
-        fresh = []
-        for thing in referrers:
-            if id(thing) in ours or id(thing) in found:
-                continue
-            if id(thing) in walk.numbers or id(thing) in program.namespaces or peek.is_a(thing, type):
-                known[id(thing)] = thing
-            elif walk.reader.leads_on(thing):
-                found[id(thing)] = thing
-                fresh.append(id(thing))
-        referrers = thing = frontier = []
-        outside = _held_from_outside(found)
-        frontier = [found[key] for key in fresh if key in outside]
+        parents = _add_parents(frontier, found, known, walk, program)
+        # An object whose references are all accounted for has no parent left to find.
+        frontier = list(_held_from_outside(found, known).intersection(parents))
     return known, True
+
+
+def _add_parents(children: list[int], found: ById, known: ById, walk: Walk, program: Program) -> list[int]:
+    targets = [found[key] for key in children]
+    ours = {id(found), id(targets)}
+    parents = []
+    for thing in _referrers(targets):
+        if id(thing) in ours or id(thing) in found:
+            continue
+        if id(thing) in walk.numbers or id(thing) in program.namespaces or peek.is_a(thing, type):
+            known[id(thing)] = thing
+        elif walk.reader.leads_on(thing):
+            found[id(thing)] = thing
+            parents.append(id(thing))
+    return parents
 
 
 def _referrers(targets: list[Any]) -> list[Any]:
@@ -117,25 +122,54 @@ def _referrers(targets: list[Any]) -> list[Any]:
     return _scan(lambda things: map(operator.not_, map(misses, map(partial(map, id), map(gc.get_referents, things)))))
 
 
-def _held_from_outside(group: ById) -> set[int]:
-    """Those with more references than the group itself accounts for, as the collector reckons it."""
-    inside = Counter(map(id, gc.get_referents(*group.values())))
+def _held_from_outside(found: ById, known: ById) -> set[int]:
+    """Those with more references than we have seen, reckoned as the collector does it."""
+    seen = Counter(filter(found.__contains__, map(id, gc.get_referents(*found.values(), *known.values()))))
     probe = {0: object()}
     ours = sys.getrefcount(probe[0])
-    return {key for key in group if sys.getrefcount(group[key]) - ours > inside[key]}
+    return {key for key in found if sys.getrefcount(found[key]) - ours > seen[key]}
 
 
-def _nameless_roots(found: ById) -> tuple[list[Any], list[Any]]:
-    """The garbage, and what is held from outside, each with the objects furthest from the tensors first."""
-    held = _held_from_outside(found)
-    alive, queue = set(held), list(held)
+def _descendants(keys: Iterable[int], found: ById, passable: Callable[[int], bool]) -> set[int]:
+    queue = list(keys)
+    reached = set(queue)
     for key in queue:
-        fresh = (found.keys() & map(id, gc.get_referents(found[key]))) - alive
-        alive |= fresh
+        fresh = set(filter(passable, found.keys() & map(id, gc.get_referents(found[key])))) - reached
+        reached |= fresh
         queue.extend(fresh)
-    return [found[key] for key in reversed(found) if key not in alive], [
-        found[key] for key in reversed(found) if key in held
+    return reached
+
+
+def _nameless_roots(found: ById, known: ById, walk: Walk) -> list[tuple[ScopeKind, Any]]:
+    """What no variable leads to, with the likeliest owners of the rest first."""
+    held = _held_from_outside(found, known)
+    named = found.keys() & map(id, gc.get_referents(*known.values()))
+    alive = _descendants(held | named, found, lambda key: True)
+    native = [found[key] for key in reversed(found) if key in held]
+    garbage = [found[key] for key in reversed(found) if key not in alive]
+    garbage.sort(key=lambda thing: _plainness(thing, walk))
+    # A tensor that only a graph holds looks native too, so tensors wait, and the most shared of them longest.
+    lone_tensors = sorted(filter(tensors.is_tensor, native), key=tensors.TensorBase._use_count)
+    return [
+        *((ScopeKind.NATIVE, thing) for thing in native if not tensors.is_tensor(thing)),
+        *((ScopeKind.GARBAGE, thing) for thing in garbage),
+        *((ScopeKind.NATIVE, thing) for thing in lone_tensors),
     ]
+
+
+def _plainness(thing: Any, walk: Walk) -> int:
+    """How little a cycle's member would tell the user, as its name."""
+    kind = walk.reader.facts(thing).kind
+    if kind in (NodeKind.EXCEPTION, NodeKind.FUNCTION):
+        return 1
+    return 2 if kind is NodeKind.TENSOR or peek.class_module(type(thing)) == "builtins" else 0
+
+
+def _leads_to_stray(thing: Any, found: ById, walk: Walk) -> bool:
+    if id(thing) in walk.numbers:
+        return False
+    below = (found[key] for key in _descendants([id(thing)], found, lambda key: key not in walk.numbers))
+    return any(tensors.is_tensor(other) and _is_stray(other, walk) for other in below)
 
 
 def _enter_from(holder: Any, found: ById, walk: Walk, program: Program) -> None:
@@ -150,21 +184,3 @@ def _enter_from(holder: Any, found: ById, walk: Walk, program: Program) -> None:
         for _, name, value in walk.reader.references(holder):
             if id(value) in found:
                 walk.add_variable(Variable(f"{peek.class_name(holder)}.{name}", scope, LIBRARY_RANK), value)
-
-
-def _adopt(garbage: list[Any], held: list[Any], walk: Walk, deadline: float) -> None:
-    """Gives a variable, named for its type, to each object that is still out of reach."""
-    plain = (NodeKind.CONTAINER, NodeKind.TENSOR)
-    garbage.sort(
-        key=lambda thing: walk.reader.facts(thing).kind in plain or peek.class_module(type(thing)) == "builtins"
-    )
-    for kind, things in ((ScopeKind.GARBAGE, garbage), (ScopeKind.NATIVE, held)):
-        for thing in things:
-            if (
-                walk.complete
-                and id(thing) not in walk.numbers
-                and (not tensors.is_tensor(thing) or _is_stray(thing, walk))
-            ):
-                name = f"<{peek.class_name(type(thing))}>"
-                walk.add_variable(Variable(name, Scope(kind), NAMELESS_RANK), thing)
-                walk.run(deadline)

@@ -146,7 +146,7 @@ def _main_dtype(parameters: list[Any]) -> str | None:
         for _, plain in tensors.memories(parameter):
             if layout := tensors.layout(plain):
                 sizes[layout.dtype] += layout.bytes
-    return _first(dtype for dtype, _ in sizes.most_common(1))
+    return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def _first(values: Iterable[Any]) -> Any:

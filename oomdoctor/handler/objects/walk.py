@@ -66,16 +66,22 @@ class Walk:
             if time.monotonic() > deadline or len(self.things) > MAX_OBJECTS:
                 self.complete = False
                 return
-            if self._barren > MAX_BARREN_OBJECTS:
-                self._unread.clear()
-                self._half_read.clear()
-                self._barren = 0
-            elif self._unread:
-                self._read(self._unread.popleft())
-            elif self._half_read:
-                self._read_slice(*self._half_read.popleft())
-            else:
-                self._read_graph_node(self._unread_graph.popleft())
+            try:
+                self._step()
+            except Exception:
+                self.complete = False  # One strange object must not cost the rest.
+
+    def _step(self) -> None:
+        if self._barren > MAX_BARREN_OBJECTS:
+            self._unread = deque(number for number in self._unread if self.kinds[number] is NodeKind.TENSOR)
+            self._half_read.clear()
+            self._barren = 0
+        elif self._unread:
+            self._read(self._unread.popleft())
+        elif self._half_read:
+            self._read_slice(*self._half_read.popleft())
+        else:
+            self._read_graph_node(self._unread_graph.popleft())
 
     def _add(self, thing: object, kind: NodeKind) -> int:
         self.things.append(thing)
@@ -121,14 +127,10 @@ class Walk:
 
     def _read_slice(self, number: int, references: Iterator[Reference]) -> None:
         count = 0
-        try:
-            for link, label, target in islice(references, SLICE):
-                count += 1
-                if self.reader.leads_on(target):
-                    self._link(number, link, label, target)
-        except Exception:
-            self.complete = False  # One strange object must not cost the rest.
-            return
+        for link, label, target in islice(references, SLICE):
+            count += 1
+            if self.reader.leads_on(target):
+                self._link(number, link, label, target)
         if count == SLICE:
             self._half_read.append((number, references))
 
