@@ -14,7 +14,7 @@ from oomdoctor.model.incident import Incident
 from oomdoctor.model.vocabulary import Outcome
 from oomdoctor.pipeline import child
 from oomdoctor.pipeline.inputs import Candidate, PathLike, gathered, is_folder
-from oomdoctor.pipeline.one_file import DiagnoseFile
+from oomdoctor.pipeline.one_file import SNAPSHOT_ANALYSIS, DiagnoseFile
 from oomdoctor.readers.files import InputFile, about
 from oomdoctor.units import KIB
 
@@ -81,9 +81,7 @@ class _Run:
         results = self._of_texts(texts)
         logs = tuple(_as_log(entry) for result in results.values() for entry in result.entries if _is_failure(entry))
         only_pair = len(texts) == len(others) == 1 and all(each.file.is_named for each in self._candidates)
-        if len(others) > 2 and child.can_fork():
-            import_module("oomdoctor.pipeline.incident")  # once, for all the forks
-            import_module("oomdoctor.readers.snapshot")
+        _import_for_forks(others, "oomdoctor.readers.snapshot", "oomdoctor.readers.bundle", SNAPSHOT_ANALYSIS)
         others.sort(key=lambda candidate: -candidate.content_size)  # so that the cores finish together
         results |= self._in_children([DiagnoseFile(each, logs, only_pair) for each in others], meanwhile)
         return {candidate: results[candidate] for candidate in self._candidates}
@@ -97,7 +95,8 @@ class _Run:
                 results[candidate] = DiagnoseFile(candidate).result(lambda fraction: None)
                 self._advance(candidate, 1.0)
         if texts:
-            import_module("oomdoctor.pipeline.results")  # once, for this process and its forks
+            import_module("oomdoctor.pipeline.results")  # Both sides need it.
+        _import_for_forks(texts, "oomdoctor.readers.logs", "oomdoctor.pipeline.from_text")
         return results | self._in_children([DiagnoseFile(each) for each in texts if each not in results], None)
 
     def _in_children(
@@ -122,6 +121,13 @@ class _Run:
         if self._progress:
             total = len(self._candidates)
             self._progress(Progress(candidate.file.name, self._work_done / self._work, self._files_done, total))
+
+
+def _import_for_forks(candidates: list[Candidate], *modules: str) -> None:
+    """Once here, rather than once in each of many children."""
+    if len(candidates) > child.usable_cores() and child.can_fork():
+        for module in modules:
+            import_module(module)
 
 
 def _parsed(candidate: Candidate, answer: bytes | InputError) -> FileResult:

@@ -10,7 +10,7 @@ from oomdoctor.errors import InputError
 from oomdoctor.pipeline import child
 from oomdoctor.pipeline.inputs import Candidate, PathLike, gathered, is_folder
 from oomdoctor.pipeline.loading import load
-from oomdoctor.readers.files import InputFile, about
+from oomdoctor.readers.files import InputFile, about, main_incident
 
 _Result = TypeVar("_Result", bound=BaseModel)
 
@@ -41,11 +41,5 @@ class _Call:
     args: tuple[Any, ...]
 
     def __call__(self, progress: Callable[[float], None]) -> str:
-        items = load(self.candidate, progress, self.function.__module__)
-        heaps = [item for item in items if not isinstance(item, InputError) and item.snapshot]
-        if len(heaps) > 1:
-            raise InputError(f"it holds {len(heaps)} snapshots: unpack it and name one")
-        item = (heaps or items)[0]
-        if isinstance(item, InputError):
-            raise item
-        return self.function(item, *self.args).model_dump_json(by_alias=True)
+        incident = main_incident(load(self.candidate, progress, self.function.__module__))
+        return self.function(incident, *self.args).model_dump_json(by_alias=True)

@@ -9,9 +9,8 @@ import pickle
 import signal
 from collections.abc import Callable
 from importlib import import_module
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
-from oomdoctor.model.incident import Incident
 from oomdoctor.pipeline.child import inside, launchers
 from oomdoctor.pipeline.inputs import Candidate
 from oomdoctor.readers.files import Item, Reading, digest_of, set_digests
@@ -25,8 +24,7 @@ def load(candidate: Candidate, progress: Callable[[float], None], needed_next: s
     reading = Reading(candidate.file, progress)
     if candidate.is_text or candidate.content_size < _WORTH_A_PROCESS or not launchers.can_fork():
         items = reading.items()
-        if any(isinstance(item, Incident) for item in items):
-            set_digests(items, digest_of(candidate.file.path))
+        set_digests(items, lambda: digest_of(candidate.file.path))
         return items
 
     receiving, sending = os.pipe()
@@ -35,10 +33,11 @@ def load(candidate: Candidate, progress: Callable[[float], None], needed_next: s
         os.close(receiving)
         _send_items(reading, sending)
     os.close(sending)
-    digest = digest_of(candidate.file.path)
-    import_module(needed_next)
-    items = _receive_items(pid, receiving)
-    set_digests(items, digest)
+    with open(receiving, "rb") as stream:
+        digest = digest_of(candidate.file.path)
+        import_module(needed_next)
+        items = _receive_items(pid, stream)
+    set_digests(items, lambda: digest)
     return items
 
 
@@ -57,12 +56,11 @@ def _send_items(reading: Reading, pipe: int) -> NoReturn:
         os._exit(0)
 
 
-def _receive_items(pid: int, pipe: int) -> list[Item]:
-    with open(pipe, "rb") as stream:
-        try:
-            outcome: list[Item] | Exception = pickle.load(stream)
-        except (EOFError, pickle.UnpicklingError):
-            _die_like(pid)
+def _receive_items(pid: int, stream: BinaryIO) -> list[Item]:
+    try:
+        outcome: list[Item] | Exception = pickle.load(stream)
+    except (EOFError, pickle.UnpicklingError):
+        _die_like(pid)
     if isinstance(outcome, Exception):
         raise outcome
     return outcome

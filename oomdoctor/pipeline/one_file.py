@@ -14,6 +14,7 @@ from oomdoctor.readers.files import about, joint_digest
 if TYPE_CHECKING:  # Libraries are imported only once the reading is under way.
     from oomdoctor.pipeline.results import Entry, FileResult
 
+SNAPSHOT_ANALYSIS = "oomdoctor.pipeline.from_snapshot"
 _READING_SHARE = 0.8  # of the time that a large file takes
 
 
@@ -28,9 +29,7 @@ class DiagnoseFile:
         return self.result(progress).model_dump_json(by_alias=True)
 
     def result(self, progress: Callable[[float], None]) -> "FileResult":
-        items = load(
-            self.candidate, lambda fraction: progress(fraction * _READING_SHARE), "oomdoctor.pipeline.incident"
-        )
+        items = load(self.candidate, lambda fraction: progress(fraction * _READING_SHARE), SNAPSHOT_ANALYSIS)
         from oomdoctor.pipeline.results import FileResult
 
         incidents = [item for item in items if isinstance(item, Incident)]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from oomdoctor.model.snapshot import Snapshot
 
 _T = TypeVar("_T")
+_LONGEST_INTEGER = len(str(-(2**63)))
 _MEMBERS = {bundle.MANIFEST, bundle.SUMMARY, bundle.OBJECTS, bundle.TRAINING, bundle.SOURCES, bundle.WATCH}
 
 
@@ -53,7 +54,6 @@ def read_bundle(archive: Archive, source: str, read_snapshot: Callable[[IO[bytes
     if bundle.SNAPSHOT in names:
         with archive.open(bundle.SNAPSHOT) as stream:
             incident.snapshot = read_snapshot(stream)
-            stream.read()  # The checksum is compared at the end.
     return incident
 
 
@@ -73,9 +73,23 @@ def _text(archive: Archive, name: str) -> str:
 
 def _json(archive: Archive, name: str) -> Any:
     try:
-        return printable_json(json.loads(_text(archive, name)))
+        return printable_json(
+            json.loads(_text(archive, name), parse_int=_int64, parse_float=_finite, parse_constant=_finite)
+        )
     except (ValueError, RecursionError) as error:
-        raise InputError(f"the bundle is damaged: {name} is not valid JSON") from error
+        raise InputError(f"the bundle is damaged: {name} is not valid JSON, or holds an absurd number") from error
+
+
+def _int64(digits: str) -> int:
+    if len(digits) > _LONGEST_INTEGER or not -(2**63) <= int(digits) < 2**63:
+        raise ValueError
+    return int(digits)
+
+
+def _finite(digits: str) -> float:
+    if not abs(float(digits)) < 2**63:
+        raise ValueError
+    return float(digits)
 
 
 def _validated(data: Any, name: str, kind: type[_T]) -> _T:

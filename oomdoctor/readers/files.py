@@ -41,12 +41,21 @@ class InputFile:
 
 
 def read_file(path: str | os.PathLike[str]) -> Incident:
-    """A trusted file's first incident, read in this process. `pipeline` reads any other in a limited child."""
+    """A trusted file's incident, read in this process. `pipeline` reads any other in a limited child."""
     items = Reading(InputFile(path)).items()
-    set_digests(items, digest_of(path) if isinstance(items[0], Incident) else "")
-    if isinstance(items[0], InputError):
-        raise items[0]
-    return items[0]
+    set_digests(items, lambda: digest_of(path))
+    return main_incident(items)
+
+
+def main_incident(items: list[Item]) -> Incident:
+    """The one with a snapshot or, in a log, the first."""
+    heaps = [item for item in items if isinstance(item, Incident) and item.snapshot]
+    if len(heaps) > 1:
+        raise InputError(f"it holds {len(heaps)} snapshots: unpack it and name one")
+    item = heaps[0] if heaps else items[0]
+    if isinstance(item, InputError):
+        raise item
+    return item
 
 
 def digest_of(path: str | os.PathLike[str]) -> str:
@@ -61,9 +70,11 @@ def joint_digest(*parts: str) -> str:
     return hashlib.sha256(":".join(parts).encode()).hexdigest()
 
 
-def set_digests(items: list[Item], file_digest: str) -> None:
+def set_digests(items: list[Item], digest_file: Callable[[], str]) -> None:
     """Incidents after a file's first get digests of their own, so that a store keeps them apart."""
-    for index, incident in enumerate(item for item in items if isinstance(item, Incident)):
+    incidents = [item for item in items if isinstance(item, Incident)]
+    file_digest = digest_file() if incidents else ""
+    for index, incident in enumerate(incidents):
         incident.digest = joint_digest(file_digest, str(index)) if index else file_digest
 
 
@@ -102,11 +113,10 @@ class Reading:
             yield about(source, unreadable(error))
 
     def _read_from_disk(self) -> Iterator[Item]:
-        size = os.path.getsize(self._file.path)
-        limits.FILE_MIB.check(size / MIB, "the file is too large")
-        self._budget = streams.UnpackingBudget(size)
-        raw = streams.ReportingFile(os.fspath(self._file.path), lambda done: self._progress(min(1, done / (size or 1))))
-        with io.BufferedReader(raw, streams.BUFFER_BYTES) as stream:
+        file = streams.ReportingFile(os.fspath(self._file.path), self._progress)
+        self._budget = streams.UnpackingBudget(file)
+        with io.BufferedReader(file, streams.BUFFER_BYTES) as stream:
+            limits.FILE_MIB.check(file.size / MIB, "the file is too large")
             yield from self._read(stream, self._file.name, self._file.is_named, depth=0)
 
     def _read(self, stream: BinaryIO, source: str, is_named: bool, depth: int) -> Iterator[Item]:
@@ -162,6 +172,8 @@ class Reading:
             self._last_loaded = load_json(stream)
         else:
             self._last_loaded = load_pickle(embedded_pickle(stream) if kind is Format.TRACE_PLOT else stream)
+        while stream.read(MIB):  # A compressed stream's checksum is compared only at its end.
+            pass
         return snapshot_from_raw(self._last_loaded)
 
 

@@ -56,7 +56,10 @@ _TRACE_PLOT = re.compile(r"\b(?:const local_files|let alloc_data)\s*=")
 def sniff(head: bytes) -> Format:
     for kind, magic in _MAGIC.items():
         if magic.match(head):
-            return kind
+            is_saved_snapshot = (
+                kind is Format.CHECKPOINT and head.startswith(b"PK") and _SNAPSHOT_IN_PICKLE.search(head)
+            )
+            return Format.ZIP if is_saved_snapshot else kind
     if _PICKLE_START.match(head) or _is_whole_pickle(head):
         return Format.SNAPSHOT_PICKLE if _SNAPSHOT_IN_PICKLE.search(head) else Format.OTHER_PICKLE
     text = decode(head).lstrip()

@@ -6,7 +6,6 @@ from oomdoctor.errors import InputError
 from oomdoctor.model.incident import Incident
 from oomdoctor.model.text_evidence import TextEvidence
 from oomdoctor.readers.formats import Format
-from oomdoctor.readers.printable import printable_json, printable_text
 from oomdoctor.readers.relevance import ForeignFile, promises_evidence
 from oomdoctor.readers.streams import UnpackingError
 from oomdoctor.readers.text import read_text
@@ -20,24 +19,15 @@ def read_log(kind: Format, stream: BinaryIO, source: str) -> list[Incident]:
     except InputError as error:  # binary data, such as a picture
         raise ForeignFile(str(error)) from error
     if any(_speaks_of_memory(incident.text) for incident in incidents):
-        return [_made_printable(incident) for incident in incidents]
+        return incidents
     if kind is Format.OTHER_JSON:
         raise ForeignFile("this JSON is neither a whole memory snapshot nor a record of a memory failure")
     if kind is Format.OTHER_HTML:
         raise ForeignFile("this page holds neither a memory snapshot nor a memory failure")
     if promises_evidence(source):  # "Nothing is wrong" would be a poor answer to a failed download.
         raise InputError("it is named like a snapshot or a bundle, but holds only text with no memory failure")
-    return [_made_printable(incident) for incident in incidents]
+    return incidents
 
 
 def _speaks_of_memory(text: TextEvidence | None) -> bool:
     return text is not None and bool(text.kind or text.table or text.retry_warning)
-
-
-def _made_printable(incident: Incident) -> Incident:
-    if incident.text:
-        incident.text = TextEvidence.model_validate(printable_json(incident.text.model_dump()))
-    if incident.memory_summary:
-        incident.memory_summary = printable_text(incident.memory_summary)
-    incident.sources = printable_json(incident.sources)
-    return incident

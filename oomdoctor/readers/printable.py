@@ -27,10 +27,10 @@ def printable_text(text: str) -> str:
 
 
 def printable_json(value: Any) -> Any:
-    """A copy of plain data with every string made printable."""
+    """A copy of parsed JSON with every string made printable."""
     if isinstance(value, str):
         return printable_text(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return [printable_json(item) for item in value]
     if isinstance(value, dict):
         return {printable_json(key): printable_json(item) for key, item in value.items()}

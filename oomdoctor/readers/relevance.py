@@ -4,7 +4,7 @@ import re
 
 from oomdoctor.errors import InputError
 from oomdoctor.model import bundle
-from oomdoctor.readers.formats import Format, decode
+from oomdoctor.readers.formats import ARCHIVES, Format, decode
 
 
 class ForeignFile(InputError):
@@ -25,6 +25,7 @@ _PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
 _PROMISING = re.compile(
     rf"(?:{re.escape(bundle.SUFFIX)}|\.pickle|snapshot[^./\\]*\.(?:pkl|json|zip)){_PACKED}", re.IGNORECASE
 )
+_PROMISING_MEMBER = re.compile(rb"manifest\.json|snapshot|device_traces|\.pickle|\.oom\.zip")
 _OWN_REPORT = re.compile(r'\s*(?:\{\s*"schema"\s*:\s*\d+\s*,\s*"cause"|oomdoctor: [^\n]*\bCause: )')
 
 
@@ -56,4 +57,6 @@ def may_be_evidence(name: str, kind: Format, head: bytes) -> bool:
         return promises_evidence(name) or (b"Traceback" in head and not _OWN_REPORT.match(decode(head[:1024])))
     if kind in (Format.OTHER_PICKLE, Format.OTHER_HTML, Format.CHECKPOINT):
         return promises_evidence(name)
+    if kind in ARCHIVES:  # Opening every member of a packed data set would take long.
+        return promises_evidence(name) or _PROMISING_MEMBER.search(head) is not None
     return not _NEVER_A_LOG.search(name)

@@ -1,6 +1,7 @@
 """Byte streams: unpacking within limits, looking ahead, and reporting progress."""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from typing import IO, Any, BinaryIO, cast
@@ -18,15 +19,18 @@ class UnpackingError(InputError):
 
 
 class UnpackingBudget:
-    """What all the layers and members of one file may unpack to, together."""
+    """What all the layers and members of one file may unpack to, together.
 
-    def __init__(self, file_size: int) -> None:
-        self._by_ratio = max(limits.ANY_RATIO_MIB.value * MIB, limits.PACKING_RATIO.value * file_size)
+    It grows with what has been read of the file so far, so a large bomb is found out as early as a small one.
+    """
+
+    def __init__(self, file: "ReportingFile") -> None:
+        self._file = file
         self._spent = 0
 
     def spend(self, size: int) -> None:
         self._spent += size
-        if self._spent > self._by_ratio:
+        if self._spent > max(limits.ANY_RATIO_MIB.value * MIB, limits.PACKING_RATIO.value * self._file.bytes_read):
             raise limits.PACKING_RATIO.refusal("it unpacks to far more than a snapshot or log of its size would")
         limits.FILE_MIB.check(self._spent / MIB, "it is too large when unpacked")
 
@@ -104,15 +108,16 @@ def decompressor(kind: Format, stream: IO[bytes]) -> IO[bytes]:
 
 
 class ReportingFile(io.FileIO):
-    """A file that tells how many bytes have been read from it."""
+    """A file that tells what fraction of it has been read."""
 
-    def __init__(self, path: str, report: Callable[[int], None]) -> None:
+    def __init__(self, path: str, report: Callable[[float], None]) -> None:
         super().__init__(path)
         self._report = report
-        self._total = 0
+        self.size = os.fstat(self.fileno()).st_size
+        self.bytes_read = 0
 
     def readinto(self, buffer: Any) -> int:
         count = super().readinto(buffer) or 0
-        self._total += count
-        self._report(self._total)
+        self.bytes_read = min(self.bytes_read + count, self.size)  # Parts of an archive are read twice.
+        self._report(self.bytes_read / (self.size or 1))
         return count

@@ -4,9 +4,9 @@ Reading a crafted file can hang, crash or exhaust the process that does it, thou
 JSON comes back, and a child's death is one more refusal.
 """
 
-from oomdoctor.pipeline.child.allowance import Allowance
+from oomdoctor.pipeline.child.allowance import Allowance, usable_cores
 from oomdoctor.pipeline.child.inside import Job
 from oomdoctor.pipeline.child.launchers import can_fork
 from oomdoctor.pipeline.child.supervisor import parse_answer, run_jobs
 
-__all__ = ["Allowance", "Job", "can_fork", "parse_answer", "run_jobs"]
+__all__ = ["Allowance", "Job", "can_fork", "parse_answer", "run_jobs", "usable_cores"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
+from itertools import repeat
 
 import numpy as np
 
@@ -64,8 +65,7 @@ def _actions(entries: list[Raw]) -> Codes:
     names = values_of(entries, "action")
     if set(map(type, names)) != {str}:
         raise damaged("an event has no action")
-    other = Action.OTHER.value
-    return np.frombuffer(bytes([_ACTIONS.get(name, other) for name in names]), np.int8)
+    return np.frombuffer(bytes(map(_ACTIONS.get, names, repeat(Action.OTHER.value))), np.int8)
 
 
 def _in_common_form(entry: Raw, action: int) -> Raw:

@@ -86,7 +86,7 @@ class PoolNumbers:
     """Numbers the private pools, which PyTorch names by pairs, in order of appearance."""
 
     def __init__(self) -> None:
-        self._numbers: dict[tuple[int, ...], int] = {(0, 0): DEFAULT_POOL}
+        self._numbers: dict[tuple[float, ...], int] = {(0, 0): DEFAULT_POOL}
 
     def column(self, pool_ids: Sequence[Any]) -> Ints:
         if pool_ids and pool_ids.count(pool_ids[0]) == len(pool_ids):
@@ -96,6 +96,6 @@ class PoolNumbers:
     def _number(self, pool_id: Any) -> int:
         if pool_id is None:
             return DEFAULT_POOL
-        if not (isinstance(pool_id, tuple | list) and len(pool_id) == 2 and set(map(type, pool_id)) == {int}):
+        if not (isinstance(pool_id, tuple | list) and len(pool_id) == 2 and set(map(type, pool_id)) <= {int, float}):
             raise damaged("a pool's id is not a pair of numbers")
         return self._numbers.setdefault(tuple(pool_id), len(self._numbers))
