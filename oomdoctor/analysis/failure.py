@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oomdoctor.model.incident import Incident
 from oomdoctor.model.snapshot import Action, DeviceSnapshot, Snapshot
 
 # Clean-up code and error handlers allocate a little; a program that went on training allocates much more often.
@@ -46,3 +47,35 @@ def _last_oom(device: DeviceSnapshot) -> OomEvent | None:
         device_free=free if free >= 0 else None,
         recovered=bool(later_allocations >= RECOVERY_ALLOCATIONS),
     )
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A memory failure on one device, from the trace or from what came with the snapshot."""
+
+    device: int
+    moment: int
+    requested: int | None
+    oom: OomEvent | None
+    """None if the trace has no such event: the driver or a library failed, or no history was recorded."""
+
+
+def find_failure(incident: Incident, snapshot: Snapshot) -> Failure | None:
+    manifest, text = incident.manifest, incident.text
+    if manifest and manifest.trigger in ("exit", "peer", "host_memory"):
+        return None
+    reported = manifest is not None and manifest.trigger in ("oom", "error")
+    device = manifest.device if manifest and reported else None
+    oom = None if manifest and manifest.trigger == "error" else find_oom(snapshot, device)
+    if oom and not oom.recovered:
+        return Failure(oom.device, oom.moment, oom.requested, oom)
+    if not (reported or (text and text.message)) or not snapshot.devices:
+        return None
+    witness = manifest if reported else text
+    assert witness is not None
+    index = witness.device if witness.device in snapshot.devices else fullest_device(snapshot)
+    return Failure(index, len(snapshot.devices[index].events), witness.requested, None)
+
+
+def fullest_device(snapshot: Snapshot) -> int:
+    return max(snapshot.devices.values(), key=lambda device: int(device.segments.size.sum())).index

@@ -7,11 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oomdoctor.analysis.lifetimes import Lifetimes
+from oomdoctor.model.allocator import OWN_SEGMENT_REQUEST, SMALL_REQUEST, SMALL_SEGMENT
 from oomdoctor.model.snapshot import NO_STACK, Action, DeviceSnapshot, Ints, Mask, Segments
-from oomdoctor.units import MIB
-
-SMALL_REQUEST = MIB  # Up to this size a request is served from the small pool.
-SMALL_SEGMENT = 2 * MIB
 
 
 @dataclass(frozen=True)
@@ -161,7 +158,7 @@ def _restore(rows: list[_Segment], segment: _Segment) -> None:
 
 def _is_small_range(device: DeviceSnapshot, address: int, size: int) -> bool:
     """Which pool unmapped pages belonged to. Large pages are multiples of a size above 10 MiB."""
-    if size <= 10 * MIB:
+    if size <= OWN_SEGMENT_REQUEST:
         return True
     events = device.events
     tenants = (events.action <= Action.FREE_COMPLETED) & (events.address >= address) & (events.address < address + size)

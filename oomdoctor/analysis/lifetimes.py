@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oomdoctor.model.allocator import BLOCK_STEP
 from oomdoctor.model.snapshot import NO_STACK, Action, BlockState, DeviceSnapshot, Ints, Mask
 
 BEFORE_HISTORY = -1
 NEVER = 2**62
-BLOCK_STEP = 512  # The allocator rounds every request up to this.
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,10 @@ class Lifetimes:
 
     def allocated_curve(self, event_count: int) -> Ints:
         """Allocated bytes at each moment, from before the first event to after the last."""
-        change = np.zeros(event_count + 1, np.int64)
         dead = self.died != NEVER
-        np.add.at(change, self.born + 1, self.size)
-        np.subtract.at(change, self.died[dead] + 1, self.size[dead])
-        return np.cumsum(change)
+        made = np.bincount(self.born + 1, self.size, event_count + 1)
+        dropped = np.bincount(self.died[dead] + 1, self.size[dead], event_count + 1)
+        return np.cumsum(made - dropped).astype(np.int64)
 
 
 def trace_lifetimes(device: DeviceSnapshot) -> Lifetimes:

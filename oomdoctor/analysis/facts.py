@@ -1,0 +1,166 @@
+"""All that is known of one device, each part worked out when a rule first asks for it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from oomdoctor.analysis.accounts import CODE, classify, split_card
+from oomdoctor.analysis.allocation_graph import AllocationGraph
+from oomdoctor.analysis.calls import Calls
+from oomdoctor.analysis.failure import Failure
+from oomdoctor.analysis.heap import Heap, heap_at, reserved_curve
+from oomdoctor.analysis.history import History
+from oomdoctor.analysis.iterations import Iterations, find_iterations
+from oomdoctor.analysis.leftovers import Leftover, find_leftovers
+from oomdoctor.analysis.lifetimes import trace_lifetimes
+from oomdoctor.analysis.live_objects import LiveObjects
+from oomdoctor.analysis.outlook import Outlook, find_precedent
+from oomdoctor.analysis.phase import phase_of
+from oomdoctor.analysis.piles import Piles, find_piles
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.analysis.room import Room, measure_room
+from oomdoctor.analysis.stack_graph import StackGraph
+from oomdoctor.analysis.survivors import Survivors, find_survivors
+from oomdoctor.model.frames import Stack, is_user
+from oomdoctor.model.incident import Incident
+from oomdoctor.model.manifest import Card
+from oomdoctor.model.site import Site
+from oomdoctor.model.snapshot import NO_STACK, Ints, Mask, Snapshot
+from oomdoctor.model.training import TrainingState
+from oomdoctor.model.vocabulary import AccountKind, Phase
+
+
+class Facts:
+    """Masks and `kinds` are over the rows of `lifetimes`.
+
+    `history` runs up to the failure or, with none, to the dump. `heap`, `room` and `accounts` describe the
+    failure or, with none, the peak.
+    """
+
+    def __init__(self, incident: Incident, snapshot: Snapshot, calls: Calls, device: int, failure: Failure | None):
+        self.incident = incident
+        self.snapshot = snapshot
+        self.calls = calls
+        self.device = snapshot.devices[device]
+        self.failure = failure
+        self.card: Card | None = incident.manifest.card(device) if incident.manifest else None
+        self.training = incident.training or TrainingState()
+        self.lifetimes = trace_lifetimes(self.device)
+        self.live = LiveObjects(incident, device, self.lifetimes)
+        self.history = self._history_until(failure.moment if failure else len(self.device.events))
+
+    def _history_until(self, moment: int) -> History:
+        return History(self.device, self.lifetimes, self.calls, moment, self.live.with_role("parameter", "buffer"))
+
+    @cached_property
+    def reserved(self) -> Ints:
+        """Reserved bytes at each moment. `history.allocated` is its twin."""
+        return reserved_curve(self.device)
+
+    @cached_property
+    def heap(self) -> Heap:
+        allocated = self.history.allocated
+        last_peak = len(allocated) - 1 - int(allocated[::-1].argmax())
+        return heap_at(self.device, self.lifetimes, self.failure.moment if self.failure else last_peak)
+
+    @cached_property
+    def room(self) -> Room:
+        return self.room_at(self.heap)
+
+    def room_at(self, heap: Heap) -> Room:
+        return measure_room(self.incident, self.device.index, heap, self.failure, int(self.reserved[-1]))
+
+    @cached_property
+    def iterations(self) -> Iterations:
+        return find_iterations(self.history, self.snapshot.annotations)
+
+    @cached_property
+    def survivors(self) -> Survivors:
+        return find_survivors(self.history, self.iterations)
+
+    @cached_property
+    def leftovers(self) -> list[Leftover]:
+        return find_leftovers(self.history, self.survivors, self.live) if self.failure else []
+
+    @cached_property
+    def kinds(self) -> Ints:
+        """Each allocation's account, as an index into `accounts.KINDS`."""
+        unused = np.zeros(len(self.lifetimes), bool)
+        for leftover in self.leftovers:
+            unused |= leftover.rows
+        return classify(self.history, self.iterations, self.survivors, self.live.roles, unused)
+
+    @cached_property
+    def piles(self) -> Piles:
+        rows = self.alive_in("earlier_iterations")
+        return find_piles(self.history, self.iterations, self.survivors, self.live, rows)
+
+    @cached_property
+    def accounts(self) -> dict[AccountKind, int]:
+        return split_card(self.heap, self.kinds, self.room)
+
+    @cached_property
+    def stack_graph(self) -> StackGraph:
+        return StackGraph(self.calls, self.heap.stack, self.heap.size)
+
+    @cached_property
+    def allocation_graph(self) -> AllocationGraph:
+        return AllocationGraph(self.heap)
+
+    @cached_property
+    def failing_stack_index(self) -> int:
+        oom = self.failure.oom if self.failure else None
+        return int(self.device.events.stack[oom.moment]) if oom else NO_STACK
+
+    @cached_property
+    def failing_stack(self) -> Stack:
+        """In backward, the stack of the thread that waits for it, where that is known."""
+        recorded = self.calls.frames[self.failing_stack_index]
+        witness = self.incident.manifest or self.incident.text
+        if not self.failure or not witness or any(map(is_user, recorded)):
+            return recorded
+        return tuple(witness.traceback) or recorded
+
+    @cached_property
+    def autograd_node(self) -> str | None:
+        manifest = self.incident.manifest
+        return (manifest and manifest.autograd_node) or self.calls.autograd_node(self.failing_stack_index)
+
+    @cached_property
+    def phase(self) -> Phase | None:
+        if not self.failure:
+            return None
+        frameless = (
+            self.failure.oom is not None and self.history.has_frames and not self.calls.frames[self.failing_stack_index]
+        )
+        return phase_of(self.failing_stack, frameless or bool(self.autograd_node), self.training.grad_enabled)
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        traced = self.failure is not None and self.failure.oom is not None
+        precedent = find_precedent(self.history, self.iterations, self.failing_stack_index) if traced else None
+        return Outlook(self.room, precedent)
+
+    @cached_property
+    def last_good(self) -> Mask:
+        """The allocations of the last complete iteration."""
+        count, born = len(self.iterations), self.lifetimes.born
+        return (born >= self.iterations.start_of(count - 1)) & (born < self.iterations.start_of(count))
+
+    @cached_property
+    def trains(self) -> bool:
+        """Whether this iteration or the one before it ran a backward pass."""
+        recent = self.history.traced & (self.lifetimes.born >= self.iterations.start_of(len(self.iterations) - 1))
+        return self.phase == "backward" or bool((recent & self.history.made_for(Purpose.BACKWARD)).any())
+
+    def alive_in(self, *accounts: AccountKind) -> Mask:
+        return self.history.alive & np.isin(self.kinds, [CODE[account] for account in accounts])
+
+    def bytes_of(self, rows: Mask) -> int:
+        return int(self.lifetimes.size[rows].sum())
+
+    def site_of(self, rows: Mask) -> Site | None:
+        """The user's line that accounts for most of these allocations."""
+        lines = StackGraph(self.calls, self.lifetimes.stack[rows], self.lifetimes.size[rows]).lines()
+        line = next((line for line in lines if is_user(line.frame)), lines[0] if lines else None)
+        return self.calls.site(line.stack) if line else None

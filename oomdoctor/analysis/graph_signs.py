@@ -1,0 +1,81 @@
+"""Which of the earlier iterations' remains are kept by autograd graphs."""
+
+import numpy as np
+
+from oomdoctor.analysis.history import History
+from oomdoctor.analysis.iterations import Iterations
+from oomdoctor.analysis.live_objects import LiveObjects
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.analysis.survivors import Survivors
+from oomdoctor.model.frames import Stack, library_path
+from oomdoctor.model.snapshot import Mask
+
+# A list keeps a result or two of each pass; a graph keeps a tensor for each layer...
+_MIN_BLOCKS_PER_PASS = 3
+# ...and so a good part of all that the pass allocated.
+_MIN_KEPT_SHARE = 0.15
+
+
+def held_by_graphs(live: LiveObjects, history: History, rows: Mask) -> Mask | None:
+    """By the program's own references. None if they explain less than half of the bytes."""
+    holders = live.holders(rows)
+    if 2 * sum(holder.bytes for holder in holders) <= history.lifetimes.size[rows].sum():
+        return None
+    addresses = [address for holder in holders if holder.through_graph for address in holder.addresses]
+    return rows & np.isin(history.lifetimes.address, addresses)
+
+
+def looks_like_graphs(history: History, iterations: Iterations, survivors: Survivors, rows: Mask) -> Mask:
+    """By the trace alone, which cannot always tell a graph from a list of the same tensors."""
+    lifetimes = history.lifetimes
+    inside = rows & history.in_model & history.made_for(Purpose.FORWARD)
+    graphs = np.zeros(len(lifetimes), bool)
+    for position in np.unique(history.position[inside]).tolist():
+        kept = inside & (history.position == position)
+        if _keeps_intermediates(history, iterations, survivors, kept):
+            graphs |= kept
+    direct = rows & history.made_for(Purpose.DIRECT)
+    if (
+        not history.in_model.any()
+        and len(np.unique(lifetimes.stack[direct & survivors.rising])) >= _MIN_BLOCKS_PER_PASS
+    ):
+        return direct & survivors.rising
+    if not graphs.any():
+        return graphs
+    # A graph also keeps the batch that went in and what the loss saved, in step with its own growth.
+    return graphs | (rows & (survivors.rising if (graphs & survivors.rising).any() else ~survivors.rising))
+
+
+def _keeps_intermediates(history: History, iterations: Iterations, survivors: Survivors, kept: Mask) -> bool:
+    lifetimes, calls = history.lifetimes, history.calls
+    stacks = np.unique(lifetimes.stack[kept])
+    if all(_rules_out_a_graph(calls.frames[stack]) for stack in stacks.tolist()):
+        return False
+    traced = np.flatnonzero(kept & history.traced)
+    if not len(traced):
+        passes = max((trend.iterations for trend in survivors.trends if trend.stack in stacks), default=1)
+        return len(stacks) > 1 or np.count_nonzero(kept) >= (_MIN_BLOCKS_PER_PASS - 0.5) * passes
+
+    # Judge by the earliest pass that the history holds whole: the latest may have extra holders.
+    numbers = iterations.number(lifetimes.born[traced])
+    number = np.unique(numbers)[:2][-1]
+    span = (lifetimes.born >= iterations.start_of(number)) & (lifetimes.born < iterations.start_of(number + 1))
+    made = np.flatnonzero(span & (history.position == history.position[traced[0]]))
+    remains = made[kept[made]]
+    if not len(remains) or lifetimes.size[remains].sum() < _MIN_KEPT_SHARE * lifetimes.size[made].sum():
+        return False
+    # A graph keeps what goes into a layer. Only what comes out of layers is what hooks collect.
+    is_layer_output = calls.weighted_layer[lifetimes.stack]
+    if is_layer_output[remains].all() and not is_layer_output[made].all():
+        return False
+    if len(remains) >= _MIN_BLOCKS_PER_PASS:
+        return True
+    keeps_more = (span & survivors.earlier & history.made_for(Purpose.DIRECT)).any()
+    return bool(remains[0] != made[-1] and keeps_more and (kept & survivors.rising).any())
+
+
+def _rules_out_a_graph(stack: Stack) -> bool:
+    """Made under the `no_grad` decorator, or by a hook's own code."""
+    under_no_grad = any(frame.function == "decorate_context" for frame in stack)
+    in_hook = len(stack) > 1 and library_path(stack[1].file) == "torch/nn/modules/module.py"
+    return under_no_grad or (in_hook and stack[0].function != "forward")

@@ -1,0 +1,113 @@
+"""Things that were made once and seem to be of no further use."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from oomdoctor.analysis.history import History
+from oomdoctor.analysis.live_objects import LiveObjects
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.analysis.survivors import Survivors
+from oomdoctor.model.snapshot import Action, Mask
+
+Kind = Literal["checkpoint", "model", "exception", "tensor"]
+
+# Smaller one-off tensors are the masks, tables and constants that every program has.
+_MIN_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Leftover:
+    kind: Kind
+    rows: Mask
+    proven: bool
+    """The program's own references show that it is not used again."""
+
+
+def find_leftovers(history: History, survivors: Survivors, live: LiveObjects) -> list[Leftover]:
+    found: list[Leftover] = []
+    size = history.lifetimes.size
+    taken = survivors.rising | ~history.alive
+    candidates: list[tuple[Kind, Mask]] = [
+        ("exception", _of_a_failed_attempt(history, live)),
+        ("checkpoint", _loaded_beside_the_model(history, live)),
+        *(("model", rows) for rows in _earlier_models(history, live)),
+        *(("tensor", rows) for rows in _one_offs(history, survivors)),
+    ]
+    for kind, rows in candidates:
+        rows = rows & ~taken
+        if size[rows].sum() <= _MIN_SHARE * size[history.alive].sum():
+            continue
+        holder = live.main_holder(rows)
+        if kind in ("model", "tensor") and holder and (holder.read_again or live.share(rows, live.in_use) > 0.5):
+            continue
+        proven = holder is not None and (kind in ("exception", "checkpoint") or holder.read_again is False)
+        found.append(Leftover(kind, rows, proven))
+        taken |= rows
+    return found
+
+
+def _of_a_failed_attempt(history: History, live: LiveObjects) -> Mask:
+    """An exception's traceback keeps the frames that failed, and their tensors."""
+    lifetimes = history.lifetimes
+    working = history.alive & history.made_for(Purpose.FORWARD, Purpose.DIRECT) & ~history.weights
+    if live.known:
+        held = [holder for holder in live.holders(working) if holder.via == "exception"]
+        return working & np.isin(lifetimes.address, [address for holder in held for address in holder.addresses])
+    ooms = np.flatnonzero(history.device.events.action[: history.end] == Action.OOM)
+    rows = np.zeros(len(lifetimes), bool)
+    for moment in ooms[-8:].tolist():
+        position = history.calls.position[history.device.events.stack[moment]]
+        attempt = np.flatnonzero(history.traced & (lifetimes.born < moment))
+        # The attempt is the stretch at that position just before the failure, which a caught OOM would have freed.
+        elsewhere = attempt[history.position[attempt] != position]
+        since = lifetimes.born[elsewhere[-1]] if len(elsewhere) else -1
+        abandoned = (lifetimes.born > since) & (lifetimes.born < moment)
+        if (history.traced & (lifetimes.born > moment) & (history.position != position)).any():
+            rows |= working & abandoned
+    return rows
+
+
+def _loaded_beside_the_model(history: History, live: LiveObjects) -> Mask:
+    loaded = history.alive & history.made_for(Purpose.LOADED)
+    if live.known:
+        return loaded & ~live.with_role("parameter", "buffer", "optimizer_state") & ~live.in_use
+    # What has a weight's size is a second copy. The rest may be optimizer state or data that is in use.
+    sizes = history.lifetimes.requested
+    if history.weights.any() and sizes[loaded].sum() >= 2.5 * sizes[history.weights].sum():
+        adopted = not (history.alive & history.made_for(Purpose.OPTIMIZER_STATE)).any()
+        if adopted and history.made_for(Purpose.OPTIMIZER_TEMPORARY).any():
+            loaded[np.flatnonzero(loaded)[np.count_nonzero(history.weights) :]] = False
+    return np.asarray(loaded & np.isin(sizes, sizes[history.weights]), bool)
+
+
+def _earlier_models(history: History, live: LiveObjects) -> Iterator[Mask]:
+    for rows in live.idle_models():
+        holder = live.main_holder(rows)
+        if holder and holder.read_again is False:
+            yield rows
+    yield _replaced_model(history)
+
+
+def _replaced_model(history: History) -> Mask:
+    """A model that had run before the present one was built. A teacher would still run, from a line of its own."""
+    born, size = history.lifetimes.born, history.lifetimes.size
+    built = history.weights & history.traced & history.made_for(Purpose.WEIGHTS)
+    layer_calls = history.traced & history.calls.weighted_layer[history.lifetimes.stack] & history.in_model
+    last_built = born[built].max(initial=-1)
+    ran_until = born[layer_calls & (born < last_built)].max(initial=-1)
+    older = history.alive & (born < ran_until)
+    callers_since = np.unique(history.position[layer_calls & (born > last_built)])
+    is_a_new_head = size[built & ~older].sum() < _MIN_SHARE * size[built & older].sum()
+    if ran_until < 0 or len(callers_since) > 1 or is_a_new_head:
+        return np.zeros(len(born), bool)
+    return older & (history.weights | history.made_for(Purpose.OPTIMIZER_STATE, Purpose.BACKWARD))
+
+
+def _one_offs(history: History, survivors: Survivors) -> Iterator[Mask]:
+    """Grouped by the line of the driving code that made them."""
+    totals = np.bincount(history.position[survivors.one_off], history.lifetimes.size[survivors.one_off])
+    for position in np.argsort(-totals)[:4].tolist():
+        yield survivors.one_off & (history.position == position)

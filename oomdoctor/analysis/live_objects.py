@@ -1,0 +1,66 @@
+"""The handler's view of the program's objects, matched to the allocations in the snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from oomdoctor.analysis.lifetimes import NEVER, Lifetimes
+from oomdoctor.analysis.retention import Holder, Retention, TensorFacts
+from oomdoctor.model.incident import Incident
+from oomdoctor.model.snapshot import Mask
+
+
+class LiveObjects:
+    """Masks are over the rows of `Lifetimes`. For a bare snapshot `known` is false and every mask is empty."""
+
+    def __init__(self, incident: Incident, device: int, lifetimes: Lifetimes) -> None:
+        self.retention = Retention(incident.objects, device) if incident.objects else None
+        self._lifetimes = lifetimes
+        self._models = incident.training.models if incident.training else []
+        tensors = self.retention.tensors if self.retention else {}
+        at_dump = np.flatnonzero(lifetimes.died == NEVER) if tensors else np.zeros(0, np.int64)
+        pairs = zip(at_dump.tolist(), lifetimes.address[at_dump].tolist(), strict=True)
+        self.tensors: dict[int, TensorFacts] = {row: tensors[address] for row, address in pairs if address in tensors}
+        self.known = bool(self.tensors)
+
+    def where(self, test: Callable[[TensorFacts], bool]) -> Mask:
+        mask = np.zeros(len(self._lifetimes), bool)
+        mask[[row for row, tensor in self.tensors.items() if test(tensor)]] = True
+        return mask
+
+    def with_role(self, *roles: str) -> Mask:
+        return self.where(lambda tensor: tensor.role in roles)
+
+    @cached_property
+    def roles(self) -> dict[str, Mask]:
+        return {role: self.with_role(role) for role in {tensor.role for tensor in self.tensors.values()}}
+
+    @cached_property
+    def in_use(self) -> Mask:
+        """What the failing computation reads: the running model, and plain tensors that a graph has saved."""
+        running = {model.path for model in self._models if model.running}
+        return self.where(
+            lambda tensor: (
+                tensor.owner in running or (tensor.in_graph and tensor.role == "tensor" and not tensor.has_graph)
+            )
+        )
+
+    def share(self, rows: Mask, part: Mask) -> float:
+        size = self._lifetimes.size
+        return float(size[rows & part].sum() / max(1, size[rows].sum()))
+
+    def holders(self, rows: Mask) -> list[Holder]:
+        if not self.retention:
+            return []
+        return self.retention.holders(self._lifetimes.address[rows & (self._lifetimes.died == NEVER)].tolist())
+
+    def main_holder(self, rows: Mask) -> Holder | None:
+        return next(iter(self.holders(rows)), None)
+
+    def idle_models(self) -> Iterator[Mask]:
+        """The weights and gradients of each model that the failing stack is not inside."""
+        for path in [model.path for model in self._models if not model.running]:
+            yield self.where(lambda tensor, path=path: tensor.owner == path)  # type: ignore[misc]

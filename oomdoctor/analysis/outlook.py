@@ -1,0 +1,82 @@
+"""What the failing iteration would have gone on to need, judged by the last one that got through."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oomdoctor.analysis.history import History
+from oomdoctor.analysis.iterations import Iterations
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.analysis.room import Room
+
+# A heap is never packed perfectly: a plan is called enough only if it leaves this much of the card free.
+_MARGIN = 0.06
+# Requests within this ratio of each other are the same work.
+ALIKE = 1.05
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """The same allocation, in the latest earlier iteration that made it."""
+
+    requested: int
+    level: int
+    """Allocated bytes just after it."""
+    peak: int
+    """The most that was allocated from there to that iteration's end."""
+    floor: int
+    """Allocated bytes when that iteration began."""
+    iterations_ago: int
+
+
+@dataclass(frozen=True)
+class Outlook:
+    room: Room
+    precedent: Precedent | None
+
+    @property
+    def scale(self) -> float:
+        """The failing request as a multiple of its precedent."""
+        return self.room.requested / max(1, self.precedent.requested) if self.precedent else 1.0
+
+    @property
+    def needed(self) -> int | None:
+        """The peak that the failing iteration was heading for. None where no iteration like it has finished."""
+        if not self.precedent:
+            return None
+        return self.room.wanted + int((self.precedent.peak - self.precedent.level) * max(1.0, self.scale))
+
+    def is_enough(self, saves: int, needed: int | None = None) -> bool | None:
+        """Whether the iteration gets through with `saves` bytes less in use. None where the evidence stops."""
+        usable = self.room.usable
+        needed = needed or self.needed
+        if max(self.room.wanted, needed or 0) - saves > usable:
+            return False
+        if needed is None:
+            return None
+        has_passed_before = self.precedent is not None and needed - saves < self.precedent.peak and self.scale <= ALIKE
+        return True if needed - saves <= usable * (1 - _MARGIN) or has_passed_before else None
+
+
+def find_precedent(history: History, iterations: Iterations, failing_stack: int) -> Precedent | None:
+    lifetimes = history.lifetimes
+    started = iterations.start_of(len(iterations))
+    same = history.traced & (lifetimes.stack == failing_stack)
+    if history.calls.purpose[failing_stack] in (Purpose.WEIGHTS, Purpose.LOADED) or not len(iterations):
+        return None
+    earlier = np.flatnonzero(same & (lifetimes.born < started))
+    if not len(earlier):
+        return None
+    numbers = iterations.number(lifetimes.born[earlier])
+    then = earlier[numbers == numbers[-1]]
+    # A stack recurs for each layer, so count how far the failing iteration had come.
+    row = then[min(int(np.count_nonzero(same & (lifetimes.born >= started))), len(then) - 1)]
+    begin, end = iterations.start_of(int(numbers[-1])), iterations.start_of(int(numbers[-1]) + 1)
+    after = int(lifetimes.born[row]) + 1
+    return Precedent(
+        requested=int(lifetimes.size[row]),
+        level=int(history.allocated[after]),
+        peak=int(history.allocated[after : end + 1].max()),
+        floor=int(history.allocated[begin]),
+        iterations_ago=len(iterations) - int(numbers[-1]),
+    )

@@ -1,0 +1,69 @@
+"""What earlier iterations left, divided into what graphs keep and what plain references keep."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oomdoctor.analysis.graph_signs import held_by_graphs, looks_like_graphs
+from oomdoctor.analysis.history import History
+from oomdoctor.analysis.iterations import Iterations
+from oomdoctor.analysis.live_objects import LiveObjects
+from oomdoctor.analysis.retention import Holder
+from oomdoctor.analysis.survivors import Survivors, Trend
+from oomdoctor.model.snapshot import Mask
+
+
+@dataclass(frozen=True)
+class Pile:
+    rows: Mask
+    bytes: int
+    trends: list[Trend]
+    """Largest first; empty if the pile does not grow."""
+    iterations: int
+    """How many have added to it."""
+    holder: Holder | None
+
+    @property
+    def per_iteration(self) -> int:
+        return sum(trend.per_iteration for trend in self.trends)
+
+    @property
+    def ongoing(self) -> bool:
+        return any(trend.ongoing for trend in self.trends[:1])
+
+    @property
+    def swells(self) -> bool:
+        return any(trend.swells for trend in self.trends[:1])
+
+    @property
+    def observed(self) -> bool:
+        return all(trend.observed for trend in self.trends[:1])
+
+
+@dataclass(frozen=True)
+class Piles:
+    graphs: Pile
+    growing: Pile
+    """Rises with no graph to blame."""
+    steady: Pile
+    """A bounded queue, or last iteration's results, whose variables have not been assigned again yet."""
+    proven: bool
+    """The program's own references made the division."""
+
+
+def find_piles(history: History, iterations: Iterations, survivors: Survivors, live: LiveObjects, rows: Mask) -> Piles:
+    known = held_by_graphs(live, history, rows)
+    graphs = looks_like_graphs(history, iterations, survivors, rows) if known is None else known
+
+    def pile(part: Mask) -> Pile:
+        lifetimes = history.lifetimes
+        rising = np.bincount(lifetimes.stack, lifetimes.size * (part & survivors.rising), len(history.calls.frames))
+        trends = [trend for trend in survivors.trends if 2 * rising[trend.stack] > trend.bytes]
+        size = int(lifetimes.size[part].sum())
+        if 2 * sum(trend.bytes for trend in trends) < size:
+            trends = []
+        born_in = len(np.unique(iterations.number(lifetimes.born[part])))
+        return Pile(part, size, trends, trends[0].iterations if trends else born_in, live.main_holder(part))
+
+    rest = rows & ~graphs
+    return Piles(pile(graphs), pile(rest & survivors.rising), pile(rest & ~survivors.rising), known is not None)

@@ -1,0 +1,72 @@
+"""The history as a sequence of visits: stretches in which the driving code stood at one position."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oomdoctor.analysis.history import History
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.model.snapshot import Ints, Mask
+
+# A layer allocates up to four times a call: its output, and autocast's copies of input, weight and bias.
+_ALLOCATIONS_PER_LAYER = 4
+_ALLOCATIONS_PER_LINE = 8
+
+
+@dataclass(frozen=True)
+class Visits:
+    rows: Ints
+    """The rows of `Lifetimes` that were born in the history, in order."""
+    first: Ints
+    """Each visit's first allocation, as an index into `rows`."""
+    start: Ints
+    """The event at which each visit began."""
+    position: Ints
+    purpose: Ints
+    enters_model: Mask
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def at(self, moments: Ints) -> Ints:
+        """The visit in which each moment lies."""
+        return np.searchsorted(self.start, moments, side="right") - 1
+
+
+def find_visits(history: History) -> Visits:
+    rows = np.flatnonzero(history.traced)
+    position = history.position[rows]
+    begins = np.ones(len(rows), bool)
+    begins[1:] = position[1:] != position[:-1]
+    begins[_repeats_within_visits(history, rows, np.flatnonzero(begins))] = True
+    first = np.flatnonzero(begins)
+    leaders = rows[first]
+    return Visits(
+        rows=rows,
+        first=first,
+        start=history.lifetimes.born[leaders],
+        position=position[first],
+        purpose=history.purpose[leaders],
+        enters_model=history.in_model[leaders],
+    )
+
+
+def _repeats_within_visits(history: History, rows: Ints, first: Ints) -> list[int]:
+    """A loop whose body allocates from one line never changes position. Find where it comes round."""
+    if not len(rows):
+        return []
+    stack, size = history.lifetimes.stack[rows], history.lifetimes.requested[rows]
+    stop = np.append(first[1:], len(rows))
+    layer_calls = np.add.reduceat(history.calls.weighted_layer[stack].astype(np.int64), first)
+    too_long = history.in_model[rows[first]] & (layer_calls > _ALLOCATIONS_PER_LAYER * history.layer_count)
+    repeats: list[int] = []
+    for visit in np.flatnonzero(too_long).tolist() if history.layer_count else []:
+        span = slice(first[visit], stop[visit])
+        again = np.flatnonzero((stack[span] == stack[span][0]) & (size[span] == size[span][0]))
+        # Where all layers are alike, the first allocation comes round at each layer.
+        stride = max(1, round(history.layer_count * len(again) / layer_calls[visit]))
+        repeats += (first[visit] + again[::stride]).tolist()
+    # One operation makes a few temporaries; a line outside any model that goes on allocating is in a loop.
+    if history.purpose[rows[-1]] == Purpose.DIRECT and len(rows) - first[-1] > _ALLOCATIONS_PER_LINE:
+        repeats += range(first[-1], len(rows))
+    return repeats

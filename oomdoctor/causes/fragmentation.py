@@ -1,0 +1,137 @@
+"""The live bytes would fit, but the cache holds the room in pieces that are of no use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.stack_graph import StackGraph
+from oomdoctor.causes import thresholds
+from oomdoctor.causes.verdict import Verdict
+from oomdoctor.model.diagnosis import Finding, RuledOut
+from oomdoctor.model.frames import base_name
+from oomdoctor.model.snapshot import Action
+from oomdoctor.model.whatif import Replay, ReplayTable
+from oomdoctor.units import counted, format_bytes
+
+_PINS_TO_NAME = 2
+
+
+@dataclass
+class FragmentationVerdict(Verdict):
+    table: ReplayTable | None
+
+    @property
+    def remedy(self) -> Replay | None:
+        """The best setting that a replay shows to work."""
+        return next((row for row in self.table.replays if row.fits and row.advisable), None) if self.table else None
+
+
+def examine(facts: Facts) -> Verdict | RuledOut | None:
+    if not facts.failure:
+        return _swollen_cache(facts)
+    room = facts.room
+    stranded = format_bytes(room.stranded)
+    if room.stranded < thresholds.FRAGMENTATION_SHARE * room.usable:
+        return RuledOut(cause="fragmentation", reason=f"Only {stranded} is lost to fragmentation.")
+    if room.wanted > room.usable:
+        reason = f"Even with the {stranded} of unusable cache, {format_bytes(room.wanted - room.usable)} is missing."
+        return RuledOut(cause="fragmentation", reason=reason)
+    return _stranded_cache(facts) if room.requested else _hoarded_cache(facts)
+
+
+def _stranded_cache(facts: Facts) -> FragmentationVerdict:
+    room, holes = facts.room, facts.heap.holes
+    pins = facts.allocation_graph.pins()
+    finding = Finding(
+        cause="fragmentation",
+        confidence="medium",
+        summary=(
+            f"The request of {format_bytes(room.requested)} would fit, "
+            f"but {format_bytes(room.stranded)} of free memory is stuck in the cache in pieces that it cannot use."
+        ),
+        bytes=room.stranded,
+        evidence=[f"It lies in {counted(len(holes.size), 'piece')}; the largest is {format_bytes(holes.size.max())}."],
+    )
+    for pin in pins[:_PINS_TO_NAME]:
+        site = facts.calls.site(facts.calls.frames[pin.stack])
+        finding.site = finding.site or site
+        made = f"made at {base_name(site.file)}:{site.line}" if site else "with no recorded stack"
+        finding.evidence.append(
+            f"{format_bytes(pin.bytes)} in {counted(pin.blocks, 'block')} {made} "
+            f"pins {counted(pin.segments, 'segment')}, stranding {format_bytes(pin.stranded)}."
+        )
+    verdict = FragmentationVerdict(finding, True, room.stranded, _replay(facts, room.usable))
+    overflows_later = facts.outlook.is_enough(0) is False
+    if overflows_later:
+        needed = format_bytes(facts.outlook.needed or 0)
+        finding.evidence.append(f"This iteration was heading for {needed} of live memory, which would not fit either.")
+        finding.confidence, verdict.leads = "low", False
+    elif verdict.table and verdict.remedy:
+        finding.evidence.append(
+            f"Replayed with {verdict.remedy.conf}, the run gets past this request "
+            f"with {format_bytes(verdict.remedy.spare or 0)} to spare."
+        )
+        if verdict.table.faithful and not verdict.remedy.estimated and facts.outlook.is_enough(0):
+            finding.confidence = "high"
+    if verdict.table and not verdict.table.faithful:
+        finding.evidence.append(verdict.table.fidelity)
+    return verdict
+
+
+def _hoarded_cache(facts: Facts) -> FragmentationVerdict | None:
+    """Another library ran out, and it cannot make PyTorch give its cache back."""
+    room = facts.room
+    if room.free is None or room.free > room.stranded:
+        return None
+    summary = (
+        f"PyTorch's cache held {format_bytes(room.stranded)} idle while the driver had {format_bytes(room.free)} left."
+    )
+    evidence = [
+        "The driver and libraries such as cuBLAS and NCCL allocate for themselves, and cannot flush that cache."
+    ]
+    finding = Finding(
+        cause="fragmentation", confidence="medium", summary=summary, bytes=room.stranded, evidence=evidence
+    )
+    return FragmentationVerdict(finding, True, room.stranded, None)
+
+
+def _swollen_cache(facts: Facts) -> Verdict | RuledOut | None:
+    events = facts.device.events
+    live, reserved = int(facts.history.allocated.max()), int(facts.reserved.max())
+    made = np.flatnonzero((events.action == Action.SEGMENT_ALLOC) | (events.action == Action.SEGMENT_MAP))
+    # What was reserved before the history began may have served a peak that it does not show.
+    excess = reserved - max(live, int(facts.reserved[0]))
+    if reserved < thresholds.SWOLLEN_RATIO * live or excess < max(thresholds.MIN_SWOLLEN_BYTES, live):
+        reason = f"The cache peaked at {format_bytes(reserved)}, for a live peak of {format_bytes(live)}."
+        return RuledOut(cause="fragmentation", reason=reason) if len(made) and not facts.reserved[0] else None
+
+    lines = StackGraph(facts.calls, events.stack[made], events.size[made]).lines()
+    sizes = events.size[made]
+    records = int(np.count_nonzero(sizes == np.maximum.accumulate(sizes)))
+    evidence = [f"{counted(len(made), 'segment')} were reserved, and {records:,} of them were the largest so far."]
+    if facts.card and facts.card.integrated:
+        evidence.append("This GPU uses the host's RAM, so the cache starves the machine before anything raises.")
+    finding = Finding(
+        cause="fragmentation",
+        confidence="medium",
+        summary=f"The cache swelled to {format_bytes(reserved)}, though at most {format_bytes(live)} was ever in use.",
+        bytes=reserved - live,
+        evidence=evidence,
+        site=facts.calls.site(lines[0].stack) if lines else None,
+    )
+    verdict = FragmentationVerdict(finding, True, reserved - live, _replay(facts, None))
+    if verdict.table and verdict.remedy:
+        peak = verdict.remedy.peak_reserved
+        finding.evidence.append(f"Replayed with {verdict.remedy.conf}, the cache peaks at {format_bytes(peak)}.")
+        if verdict.table.faithful and thresholds.SWOLLEN_RATIO * peak <= reserved and not facts.reserved[0]:
+            finding.confidence = "high" if facts.card and facts.card.integrated else "medium"
+    return verdict
+
+
+def _replay(facts: Facts, budget: int | None) -> ReplayTable | None:
+    from oomdoctor.replay.settings_table import try_settings  # Few diagnoses need the allocator's model.
+
+    if facts.failure and not facts.failure.oom:
+        return None
+    return try_settings(facts.incident, facts.device, facts.lifetimes, facts.failure and facts.failure.oom, budget)

@@ -1,0 +1,46 @@
+"""Live memory rises across iterations with no graph to blame."""
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.retention import Holder
+from oomdoctor.causes import leaks
+from oomdoctor.causes.verdict import Verdict
+from oomdoctor.model.diagnosis import RuledOut
+from oomdoctor.units import counted, format_bytes
+
+
+def examine(facts: Facts) -> Verdict | RuledOut | None:
+    pile = facts.piles.growing
+    if not leaks.is_notable(facts, pile):
+        if len(facts.iterations) < 2:
+            return None
+        span = counted(len(facts.iterations), "iteration")
+        apart = "Graphs apart, tensors" if facts.piles.graphs.trends else "Tensors"
+        return RuledOut(cause="growth", reason=f"{apart} that pile up hold {format_bytes(pile.bytes)} after {span}.")
+
+    size = format_bytes(pile.bytes)
+    held = f"{size} of {format_bytes(facts.room.card)}" if facts.failure else size
+    if pile.swells:
+        summary = f"A tensor grows on every iteration. It has reached {held}, and each step copies it."
+    else:
+        summary = f"Tensors from {counted(pile.iterations, 'earlier iteration')} are still alive and hold {held}."
+    evidence = _how_it_is_held(pile.holder) if pile.holder else []
+    if not facts.piles.proven:
+        evidence.append(
+            "Few tensors of each iteration are kept, which points to a list or a cache. "
+            "A graph that held the same tensors would leave the same trace."
+        )
+    if not facts.failure:
+        evidence.append("Nothing has failed yet. A bounded queue that is still filling would look the same.")
+    return leaks.weigh(facts, pile, "growth", summary, evidence)
+
+
+def _how_it_is_held(holder: Holder) -> list[str]:
+    if holder.via == "view":
+        return [f"Views that use {format_bytes(holder.used_bytes or 0)} keep their whole base tensors alive."]
+    explanations = {
+        "cycle": "Only reference cycles hold them, and Python's collector does not see the GPU fill up.",
+        "exception": "Stored exceptions keep the frames that raised them, with all their tensors.",
+        "hook": "A hook holds them.",
+        "closure": "A closure holds them.",
+    }
+    return [explanations[holder.via]] if holder.via in explanations else []

@@ -1,0 +1,101 @@
+"""What `retained_graph` and `growth` share: weighing a pile that earlier iterations left."""
+
+import math
+
+import numpy as np
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.outlook import ALIKE
+from oomdoctor.analysis.piles import Pile
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.causes import thresholds
+from oomdoctor.causes.verdict import Verdict, name_holder
+from oomdoctor.model.diagnosis import Finding
+from oomdoctor.model.vocabulary import Cause, Confidence
+from oomdoctor.units import counted, format_bytes
+
+
+def is_notable(facts: Facts, pile: Pile) -> bool:
+    if facts.failure:
+        return pile.bytes >= thresholds.NOTABLE_SHARE * facts.room.usable or (
+            pile.bytes > 0 and _is_all_that_changed(facts, pile)
+        )
+    least = max(thresholds.MIN_GROWTH_BYTES, thresholds.NOTABLE_SHARE * facts.room.allocated)
+    return pile.ongoing and pile.observed and pile.iterations >= thresholds.GROWTH_ITERATIONS and pile.bytes >= least
+
+
+def removable_bytes(facts: Facts, pile: Pile) -> int:
+    """What goes if the pile is no longer kept. A growing tensor's next, larger copy goes with it."""
+    is_next_copy = pile.swells and facts.failing_stack_index == pile.trends[0].stack
+    return pile.bytes + (facts.room.requested if is_next_copy else 0)
+
+
+def weigh(facts: Facts, pile: Pile, cause: Cause, summary: str, evidence: list[str]) -> Verdict:
+    frees, usable = removable_bytes(facts, pile), facts.room.usable
+    leads = True
+    if facts.failure:
+        matters = frees >= thresholds.CULPRIT_SHARE * usable or _is_all_that_changed(facts, pile)
+        leads = matters and facts.outlook.is_enough(frees) is not False
+    finding = Finding(
+        cause=cause,
+        confidence=_confidence(facts, pile, leads and frees >= thresholds.CULPRIT_SHARE * usable),
+        summary=summary,
+        bytes=pile.bytes,
+        evidence=_trend_evidence(facts, pile) + evidence + _watch_evidence(facts),
+        site=facts.site_of(pile.rows),
+    )
+    name_holder(finding, pile.holder)
+    # A pile that is still growing would soon take whatever another fix frees.
+    runaway = pile.ongoing and frees >= thresholds.RUNAWAY_SHARE * usable
+    return Verdict(
+        finding, leads, math.inf if runaway and frees == _largest(facts) else frees * (2 if pile.ongoing else 1)
+    )
+
+
+def _largest(facts: Facts) -> int:
+    return max(removable_bytes(facts, pile) for pile in (facts.piles.graphs, facts.piles.growing))
+
+
+def _is_all_that_changed(facts: Facts, pile: Pile) -> bool:
+    """The same work fitted before the pile had grown, and the cache cannot be blamed."""
+    outlook = facts.outlook
+    same_work = outlook.precedent is not None and outlook.scale <= ALIKE
+    lasted = pile.ongoing and pile.iterations >= thresholds.GROWTH_ITERATIONS
+    return same_work and lasted and pile.bytes >= max(thresholds.MIN_GROWTH_BYTES, facts.room.stranded // 2)
+
+
+def _confidence(facts: Facts, pile: Pile, decisive: bool) -> Confidence:
+    if not facts.failure:  # It may be a queue that is still filling.
+        return "medium" if pile.iterations >= thresholds.LASTING_ITERATIONS else "low"
+    if facts.piles.proven and decisive and _has_no_other_reading(facts, pile):
+        return "high"
+    return "medium" if decisive or facts.piles.proven else "low"
+
+
+def _has_no_other_reading(facts: Facts, pile: Pile) -> bool:
+    """Graphs that a running function is still chaining may be one training step's, bound for a backward pass."""
+    never_trained = not facts.history.made_for(Purpose.BACKWARD).any() and facts.iterations.found_by != "optimizer"
+    return not (pile is facts.piles.graphs and pile.ongoing and never_trained and facts.training.optimizers)
+
+
+def _trend_evidence(facts: Facts, pile: Pile) -> list[str]:
+    if not pile.trends or pile.iterations < thresholds.GROWTH_ITERATIONS:
+        return []
+    rate, span = format_bytes(pile.per_iteration), counted(pile.iterations, "iteration")
+    if pile.swells:
+        return [f"One tensor is replaced by a larger one again and again: +{rate} an iteration over about {span}."]
+    blocks = counted(int(np.count_nonzero(pile.rows)), "block")
+    if not pile.observed:
+        return [f"{blocks} from the same lines are alive, too many for one pass: about {rate} from each of {span}."]
+    older = pile.iterations > len(facts.iterations) + 1
+    note = f" (the history shows the last {len(facts.iterations)})" if older else ""
+    return [f"+{rate} on each of about {span}{note}, in {blocks} that are still alive."]
+
+
+def _watch_evidence(facts: Facts) -> list[str]:
+    watch = facts.incident.watch
+    floor = watch.allocated_low.get(facts.device.index, []) if watch else []
+    if watch is None or len(floor) < 4 or len(floor) != len(watch.seconds) or floor[-1] <= floor[1]:
+        return []
+    span = watch.seconds[-1] - watch.seconds[1]
+    return [f"Over {span:,.0f} s the memory in use rose from {format_bytes(floor[1])} to {format_bytes(floor[-1])}."]

@@ -1,0 +1,43 @@
+"""Autograd graphs of earlier iterations are alive, without end or just one too many."""
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.causes import leaks
+from oomdoctor.causes.verdict import Verdict
+from oomdoctor.model.diagnosis import RuledOut
+from oomdoctor.units import counted, format_bytes
+
+
+def examine(facts: Facts) -> Verdict | RuledOut | None:
+    pile = facts.piles.graphs
+    if not leaks.is_notable(facts, pile):
+        if not facts.failure or not len(facts.iterations):
+            return None
+        seen = "hold" if facts.piles.proven else "seem to hold"
+        return RuledOut(
+            cause="retained_graph", reason=f"Graphs of earlier iterations {seen} {format_bytes(pile.bytes)}."
+        )
+
+    held = (
+        f"{format_bytes(pile.bytes)} of {format_bytes(facts.room.card)}" if facts.failure else format_bytes(pile.bytes)
+    )
+    if pile.iterations == 1:
+        summary = f"The autograd graph of an earlier iteration is still alive and holds {held}."
+    else:
+        summary = (
+            f"Autograd graphs from {counted(pile.iterations, 'earlier iteration')} are still alive and hold {held}."
+        )
+    evidence = []
+    if not pile.trends:
+        evidence.append("It does not grow without end: the next graph is built while these are still held.")
+    if len(facts.iterations):
+        evidence.append(
+            "Backward passes run, and do not free these graphs."
+            if facts.trains
+            else "No backward pass ran in the last iterations, so nothing freed what the graphs saved."
+        )
+    if not facts.piles.proven:
+        evidence.append(
+            "The kept tensors are a forward pass's intermediates, which points to a graph. "
+            "A list that held the same tensors would leave the same trace."
+        )
+    return leaks.weigh(facts, pile, "retained_graph", summary, evidence)

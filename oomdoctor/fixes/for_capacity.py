@@ -1,0 +1,190 @@
+"""Remedies for a working set that does not fit: each shrinks one account."""
+
+import math
+
+import numpy as np
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.causes import thresholds
+from oomdoctor.causes.verdict import Verdict
+from oomdoctor.fixes.for_model_state import for_model_state, state_overflows
+from oomdoctor.fixes.frameworks import Libraries
+from oomdoctor.fixes.phrases import at
+from oomdoctor.model.diagnosis import Fix
+from oomdoctor.model.frames import library_path
+from oomdoctor.model.snapshot import Mask
+
+_MIN_LAYERS = 4  # With fewer, checkpointing has little to drop.
+_SMALLEST_SCALE = 1 / 64
+_CHECKPOINT = "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)"
+_AUTOCAST = 'with torch.autocast("cuda", dtype=torch.bfloat16):'
+_AUTOCAST_SAVING = 0.4  # Matrix products and their inputs halve; norms, softmax and losses stay in float32.
+
+
+def for_capacity(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix]:
+    on_state = for_model_state(facts, libraries)
+    if state_overflows(facts):
+        return on_state
+    candidates = [
+        _drop_earlier_results(facts),
+        _no_grad(facts),
+        _checkpointing(facts, verdict, libraries),
+        leaner_operator(facts, libraries),
+        _smaller_batch(facts, libraries),
+        _autocast(facts, libraries),
+    ]
+    fixes = [fix for fix in candidates if fix] + on_state
+    largest = max(fix.saves or 0 for fix in fixes)
+
+    def rank(fix: Fix) -> tuple[bool, bool, bool]:
+        # Where the evidence cannot say what is enough, a remedy that frees little is a long shot.
+        is_long_shot = not fix.enough and fix.saves is not None and 3 * fix.saves < largest
+        return fix.enough is False, is_long_shot, fix.changes_results
+
+    return sorted(fixes, key=rank)
+
+
+def _batch_bytes(facts: Facts) -> int:
+    """What is in use or asked for, and scales with the batch."""
+    return sum(facts.accounts.get(kind, 0) for kind in ("activations", "kv_cache")) + facts.room.requested
+
+
+def _is_enough_scaled(facts: Facts, share_saved: float) -> bool | None:
+    """For a remedy that shrinks what is yet to come in this iteration as well."""
+    needed, room = facts.outlook.needed, facts.room
+    saves = int(_batch_bytes(facts) * share_saved)
+    if needed is None:
+        return facts.outlook.is_enough(saves)
+    # Gradients may be among what is yet to come, and they do not shrink.
+    to_come = max(0, needed - room.wanted - facts.accounts.get("weights", 0) + facts.accounts.get("gradients", 0))
+    return facts.outlook.is_enough(saves + int(to_come * share_saved))
+
+
+def _drop_earlier_results(facts: Facts) -> Fix | None:
+    pile = facts.piles.steady
+    if pile.bytes < thresholds.CULPRIT_SHARE * facts.room.usable:
+        return None
+    what = f"`{pile.holder.path}`" if pile.holder else "the earlier iterations' results"
+    text = f"Drop {what} before the next forward pass: it stays on the card until its variable is assigned again."
+    if pile.iterations > 1:
+        text = f"Keep fewer of {what}, or keep them on the CPU."
+    return Fix(id="release", text=text, saves=pile.bytes, enough=facts.outlook.is_enough(pile.bytes))
+
+
+def _no_grad(facts: Facts) -> Fix | None:
+    models = [model for model in facts.training.models if model.running]
+    in_eval_mode = bool(models) and not any(model.training for model in models)
+    is_inference = facts.phase in ("evaluation", "generation") or (in_eval_mode and not _has_trained_here(facts))
+    builds_graph = facts.training.grad_enabled or (
+        facts.training.grad_enabled is None and _layers_kept(facts) >= _MIN_LAYERS
+    )
+    if not (is_inference and builds_graph):
+        return None
+    kept = facts.lifetimes.size[_saved_by_forward(facts)]
+    saves = int(kept[:-1].sum())  # The latest result is the next operation's input.
+    text = "This looks like inference, yet gradients are on, so each layer's activations are kept. Switch them off."
+    return Fix(
+        id="no_grad", text=text, saves=saves, enough=facts.outlook.is_enough(saves), code="with torch.no_grad():"
+    )
+
+
+def _has_trained_here(facts: Facts) -> bool:
+    """Whether a backward pass has followed the failing call of the model before."""
+    visits = facts.iterations.visits
+    here = facts.iterations.number(visits.start[visits.position == facts.calls.position[facts.failing_stack_index]])
+    backward = facts.iterations.number(visits.start[visits.purpose == Purpose.BACKWARD])
+    site = facts.calls.site(facts.failing_stack)
+    return bool(np.isin(here, backward).any()) or bool(site and "backward(" in "".join(site.context.values()))
+
+
+def _saved_by_forward(facts: Facts) -> Mask:
+    return facts.alive_in("activations") & facts.history.in_model
+
+
+def _layers_kept(facts: Facts) -> int:
+    """How many layers' activations are alive: the commonest number of live blocks that a stack has."""
+    counts = np.bincount(facts.lifetimes.stack[_saved_by_forward(facts)])
+    return int(np.median(counts[counts > 1])) if (counts > 1).any() else 0
+
+
+def _checkpointing(facts: Facts, verdict: Verdict, libraries: Libraries) -> Fix | None:
+    layers = _layers_kept(facts)
+    idle = any(model.checkpointing_idle for model in facts.training.models)
+    is_on = any(model.checkpointing for model in facts.training.models) or _runs_checkpointed(facts)
+    if (is_on and not idle) or (not idle and (layers < _MIN_LAYERS or facts.phase in ("evaluation", "generation"))):
+        return None
+    sizes = facts.lifetimes.size[_saved_by_forward(facts)]
+    layers = max(layers, 1)
+    # What stays is one input for each checkpointed part. Where a layer keeps little else, group the layers.
+    one_input = int(np.median(sizes)) if len(sizes) else 0
+    group = max(1, round(math.sqrt(layers))) if sizes.sum() < _MIN_LAYERS * layers * one_input and not idle else 1
+    saves = max(0, int(sizes.sum()) - one_input * math.ceil(layers / group))
+    enough = _is_enough_scaled(facts, (saves - group * sizes.sum() / layers) / _batch_bytes(facts))
+    if idle:
+        text = "Gradient checkpointing is on, but the model is in eval mode, where it does nothing. Call model.train()."
+        return Fix(id="checkpointing", text=text, saves=saves, enough=enough, code="model.train()")
+    unit = "each block" if group == 1 else f"each run of {group} layers"
+    text = f"Checkpoint {unit}{at(verdict.finding, ' behind ')}: activations are then recomputed in backward."
+    return Fix(
+        id="checkpointing", text=text, saves=saves, enough=enough, code=libraries.switch("checkpointing") or _CHECKPOINT
+    )
+
+
+def _runs_checkpointed(facts: Facts) -> bool:
+    current = facts.lifetimes.born >= facts.iterations.start_of(len(facts.iterations))
+    stacks = np.unique(facts.lifetimes.stack[current & facts.history.traced]).tolist()
+    files = {frame.file for stack in stacks for frame in facts.calls.frames[stack]}
+    return any(library_path(file) == "torch/utils/checkpoint.py" for file in files)
+
+
+def leaner_operator(facts: Facts, libraries: Libraries) -> Fix | None:
+    """Where the failing operator has a well-known form that never builds the large tensor."""
+    if facts.room.requested < thresholds.NOTABLE_SHARE * facts.room.usable:
+        return None
+    functions = " ".join(frame.function for frame in facts.failing_stack[:4])
+    if "eager_attention" in functions:
+        text = "Use fused attention, which never builds the matrix of scores."
+        code = libraries.switch("leaner_operator")
+    elif "cross_entropy" in functions or "ForCausalLMLoss" in functions:
+        text = (
+            "Compute the output layer and the loss over chunks of the sequence, so that the logits never exist whole."
+        )
+        code = None
+    else:
+        return None
+    return Fix(id="leaner_operator", text=text, saves=facts.room.requested, code=code)
+
+
+def _smaller_batch(facts: Facts, libraries: Libraries) -> Fix:
+    scale = 0.5
+    if facts.outlook.needed is not None:
+        while scale > _SMALLEST_SCALE and not _is_enough_scaled(facts, 1 - scale):
+            scale /= 2
+        scale = scale if _is_enough_scaled(facts, 1 - scale) else 0.5
+    size = "half" if scale == 0.5 else f"1/{round(1 / scale)} of"
+    text = f"Use {size} the batch, or shorter samples."
+    is_training = facts.phase not in ("evaluation", "generation")
+    if is_training:
+        text += f" Accumulate gradients over {round(1 / scale)} steps to keep the effective batch."
+    return Fix(
+        id="smaller_batch",
+        text=text,
+        saves=int(_batch_bytes(facts) * (1 - scale)),
+        enough=_is_enough_scaled(facts, 1 - scale),
+        code=libraries.switch("smaller_batch") if is_training or libraries.uses("vLLM") else None,
+        changes_results=is_training,
+        scale=scale,
+    )
+
+
+def _autocast(facts: Facts, libraries: Libraries) -> Fix | None:
+    models = facts.training.models
+    if facts.training.autocast or libraries.has("torch/amp/") or any(model.dtype != "float32" for model in models):
+        return None
+    doubt = "" if models else "If the model runs in float32, "
+    text = f"{doubt}{'r' if doubt else 'R'}un the forward pass under bfloat16 autocast."
+    saves = int(_batch_bytes(facts) * _AUTOCAST_SAVING)
+    enough = False if facts.outlook.is_enough(saves) is False else None
+    code = libraries.switch("lower_precision") or _AUTOCAST
+    return Fix(id="lower_precision", text=text, saves=saves, enough=enough, code=code, changes_results=True)

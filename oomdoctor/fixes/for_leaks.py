@@ -1,0 +1,105 @@
+"""Remedies for what earlier iterations left: graphs, and tensors that pile up."""
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.piles import Pile
+from oomdoctor.causes import thresholds
+from oomdoctor.causes.leaks import removable_bytes
+from oomdoctor.causes.verdict import Verdict
+from oomdoctor.fixes.frameworks import Libraries
+from oomdoctor.fixes.phrases import at, variable
+from oomdoctor.model.diagnosis import Finding, Fix
+from oomdoctor.model.frames import library_path
+from oomdoctor.model.vocabulary import FixId
+
+
+def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix]:
+    pile, finding = facts.piles.graphs, verdict.finding
+    name = variable(finding)
+    keeper = f"`{name}`" if name else "whatever outlives the iteration (a sum, a list, a state, a loop variable)"
+    if pile.trends:
+        text = f"Keep the number, not the graph: call .item() or .detach() on what goes into {keeper}."
+        is_a_sum = name is not None and finding.holder == name and name.isidentifier()
+        code = f"{name} = {name}.detach()" if is_a_sum else None
+        saves = _saved_by_dropping(facts, pile)
+    else:
+        text = f"Let the graph go before the next forward pass: .detach() or `del` {keeper}."
+        code, saves = None, pile.bytes
+    if facts.trains:
+        text += " If backward() has retain_graph=True, drop it."
+    fixes = [_fix(facts, "detach", text, saves, code)]
+    if facts.trains:
+        return fixes
+    if _steps_an_optimizer(facts):
+        text = "Call loss.backward() before optimizer.step(): no backward pass runs, so the model learns nothing."
+        # Backward then needs room for the gradients, which no iteration so far has shown.
+        return [
+            *fixes,
+            Fix(id="call_backward", text=text, saves=pile.bytes, code="loss.backward()", changes_results=True),
+        ]
+    text = f"If this loop does not train, run it under torch.no_grad(), so that no graph is built{at(finding)}."
+    saves = (
+        pile.bytes
+        + facts.accounts.get("activations", 0)
+        - min(facts.accounts.get("activations", 0), facts.room.requested)
+    )
+    return [*fixes, _fix(facts, "no_grad", text, saves, "with torch.no_grad():")]
+
+
+def for_growth(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix]:
+    pile = facts.piles.growing
+    text, code = _how_to_release(facts, pile, verdict.finding)
+    fixes = [_fix(facts, "release", text, _saved_by_dropping(facts, pile), code)]
+    if not facts.piles.proven and not pile.swells:
+        text = "If a sum or a list of losses keeps them through its graphs, call .item() or .detach() on the loss."
+        fixes.append(Fix(id="detach", text=text))
+    return fixes
+
+
+def _how_to_release(facts: Facts, pile: Pile, finding: Finding) -> tuple[str, str | None]:
+    name = variable(finding)
+    keeper = f"`{name}`" if name else f"the list or cache that takes the results{at(finding, ' made at ')}"
+    if _is_trainer_evaluation(facts, pile):
+        text = (
+            "The Trainer gathers every batch's logits on the GPU. Set eval_accumulation_steps to move them to the CPU "
+            "as it goes, or reduce them first with preprocess_logits_for_metrics."
+        )
+        return text, "TrainingArguments(eval_accumulation_steps=1)"
+    via = pile.holder.via if pile.holder else None
+    if via == "view":
+        return f"Store a .clone() of the slice in {keeper}: a view keeps its whole base tensor alive.", None
+    if via == "cycle":
+        return (
+            f"Break the reference cycle around the tensors made{at(finding)}, or collect it each step.",
+            "gc.collect()",
+        )
+    if via == "exception":
+        return f"Store str(error) in {keeper}, not the exception: its traceback keeps the failed frames.", None
+    if pile.swells:
+        return f"Stop concatenating on the GPU{at(finding)}: collect .cpu() pieces in a list and join them once.", None
+    return (
+        f"Stop keeping GPU tensors in {keeper}: store .cpu() copies or only what you need, or bound its length.",
+        None,
+    )
+
+
+def _is_trainer_evaluation(facts: Facts, pile: Pile) -> bool:
+    frames = facts.calls.frames[pile.trends[0].stack] if pile.trends else ()
+    return any(frame.function == "evaluation_loop" and library_path(frame.file) for frame in frames)
+
+
+def _saved_by_dropping(facts: Facts, pile: Pile) -> int:
+    """The loop's own variable still holds the latest result, whatever happens to the pile."""
+    size = removable_bytes(facts, pile)
+    keeps_latest = not pile.swells and pile.iterations >= thresholds.GROWTH_ITERATIONS
+    return size - min(pile.per_iteration, size // pile.iterations) if keeps_latest else size
+
+
+def _steps_an_optimizer(facts: Facts) -> bool:
+    times = facts.device.events.time_us
+    since = times[facts.iterations.start_of(len(facts.iterations) - 1)] if len(times) else 0
+    return any(note.name.startswith("Optimizer.step") and note.time_us >= since for note in facts.snapshot.annotations)
+
+
+def _fix(facts: Facts, fix: FixId, text: str, saves: int, code: str | None) -> Fix:
+    enough = facts.outlook.is_enough(saves) if facts.failure else None
+    return Fix(id=fix, text=text, saves=saves, enough=enough, code=code)

@@ -1,0 +1,124 @@
+"""Remedies for weights, gradients and optimizer state, which no batch size changes."""
+
+import numpy as np
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.causes import thresholds
+from oomdoctor.fixes.frameworks import Libraries
+from oomdoctor.model.diagnosis import Fix
+from oomdoctor.model.frames import base_name
+
+_DOMINANT_SHARE = 0.9  # Past this share of the card, the model's state leaves no room for any batch.
+_MOMENTS = {"adam.py": 2, "adamw.py": 2, "nadam.py": 2, "radam.py": 2, "adamax.py": 2, "adadelta.py": 2}
+_CAN_FUSE = ("adam.py", "adamw.py")
+
+
+def state_bytes(facts: Facts) -> int:
+    return sum(facts.accounts.get(kind, 0) for kind in ("weights", "gradients", "optimizer_state"))
+
+
+def state_overflows(facts: Facts) -> bool:
+    """Whether the model's own state is what does not fit."""
+    return facts.phase in ("loading", "optimizer_step") or state_bytes(facts) >= _DOMINANT_SHARE * facts.room.usable
+
+
+def for_model_state(facts: Facts, libraries: Libraries) -> list[Fix]:
+    if not state_overflows(facts) and state_bytes(facts) < thresholds.RUNAWAY_SHARE * facts.room.usable:
+        return []
+    candidates = [
+        _without_temporaries(facts),
+        _bucket_views(facts),
+        _lighter_optimizer(facts, libraries),
+        _half_weights(facts),
+        _shard(facts, libraries),
+        _offload(libraries),
+    ]
+    return sorted((fix for fix in candidates if fix), key=lambda fix: fix.enough is False)
+
+
+def _optimizer_file(facts: Facts) -> str | None:
+    rows = facts.history.alive & facts.history.made_for(Purpose.OPTIMIZER_STATE)
+    stacks = [facts.failing_stack, *(facts.calls.frames[stack] for stack in np.unique(facts.lifetimes.stack[rows]))]
+    names = (base_name(frame.file) for stack in stacks for frame in stack if "optim" in frame.file)
+    return next(names, None)
+
+
+def _peak_before_this_step(facts: Facts) -> int:
+    """The most that was allocated in this iteration before the optimizer began."""
+    history = facts.history
+    started = facts.iterations.start_of(len(facts.iterations))
+    stepping = history.traced & history.made_for(Purpose.OPTIMIZER_STATE, Purpose.OPTIMIZER_TEMPORARY)
+    births = facts.lifetimes.born[stepping]
+    return int(history.allocated[started : births[births >= started].min(initial=history.end) + 1].max())
+
+
+def _without_temporaries(facts: Facts) -> Fix | None:
+    """The default `foreach` step copies all parameters once more; the fused one does not."""
+    if not any(frame.function.startswith("_multi_tensor_") for frame in facts.failing_stack):
+        return None
+    if facts.calls.purpose[facts.failing_stack_index] != Purpose.OPTIMIZER_TEMPORARY:
+        return None
+    history = facts.history
+    saves = facts.bytes_of(history.alive & history.made_for(Purpose.OPTIMIZER_TEMPORARY)) + facts.room.requested
+    # The next forward pass runs beside the state that this step has just made.
+    made_now = history.alive & history.made_for(Purpose.OPTIMIZER_STATE)
+    made_now &= facts.lifetimes.born >= facts.iterations.start_of(len(facts.iterations))
+    next_peak = _peak_before_this_step(facts) + facts.bytes_of(made_now)
+    switch = "fused=True" if _optimizer_file(facts) in _CAN_FUSE else "foreach=False"
+    text = f"Pass {switch} to the optimizer: its default step makes a temporary copy of all parameters."
+    enough = facts.outlook.is_enough(saves, max(facts.room.wanted, next_peak + saves))
+    return Fix(id="lighter_optimizer", text=text, saves=saves, enough=enough, code=switch)
+
+
+def _lighter_optimizer(facts: Facts, libraries: Libraries) -> Fix | None:
+    stepping = facts.phase == "optimizer_step"
+    saves = facts.accounts.get("optimizer_state", 0) + (facts.room.requested if stepping else 0)
+    if saves < thresholds.NOTABLE_SHARE * facts.room.usable:
+        return None
+    kept = {2: "two values", 1: "a value"}[_MOMENTS.get(_optimizer_file(facts) or "", 1)]
+    text = (
+        f"This optimizer keeps {kept} for each parameter. Plain SGD keeps none, Adafactor almost none, "
+        "and an 8-bit optimizer a quarter as much."
+    )
+    # In the step, forward and backward are known to have fitted without the state.
+    enough = facts.outlook.is_enough(saves, facts.room.wanted if stepping else None)
+    code = libraries.switch("lighter_optimizer")
+    return Fix(id="lighter_optimizer", text=text, saves=saves, enough=enough, code=code, changes_results=True)
+
+
+def _bucket_views(facts: Facts) -> Fix | None:
+    copies = [model for model in facts.training.models if model.gradient_as_bucket_view is False]
+    if not copies:
+        return None
+    saves = sum(model.trainable_bytes for model in copies)
+    text = "DDP keeps a second copy of all gradients in its buckets. Let the gradients be views of them."
+    code = "DistributedDataParallel(model, gradient_as_bucket_view=True)"
+    return Fix(id="release", text=text, saves=saves, enough=facts.outlook.is_enough(saves), code=code)
+
+
+def _half_weights(facts: Facts) -> Fix | None:
+    models = facts.training.models
+    if models and not any(model.dtype == "float32" for model in models):
+        text = "Quantise the weights to 8 or 4 bits, and train only adapters (LoRA) if you train."
+        code = None
+    else:
+        text = "Keep the weights in bfloat16" + ("." if models else ", or quantise them if they already are.")
+        code = "model.to(torch.bfloat16)"
+    saves = (state_bytes(facts) + facts.room.requested) // 2
+    enough = False if facts.outlook.is_enough(saves) is False else None
+    return Fix(id="lower_precision", text=text, saves=saves, enough=enough, code=code, changes_results=True)
+
+
+def _shard(facts: Facts, libraries: Libraries) -> Fix:
+    if libraries.uses("FSDP") or any(model.wrapper == "fsdp" for model in facts.training.models):
+        return Fix(id="shard", text="The model is sharded already: spread it over more GPUs.")
+    text = "Shard the model's state over several GPUs. The saving is for two."
+    code = libraries.switch("shard") or "torch.distributed.fsdp.fully_shard(model)"
+    return Fix(id="shard", text=text, saves=state_bytes(facts) // 2, code=code)
+
+
+def _offload(libraries: Libraries) -> Fix | None:
+    code = libraries.switch("offload")
+    text = "Keep part of the model's state in the host's RAM, at a cost in speed."
+    return Fix(id="offload", text=text, code=code) if code else None

@@ -1,0 +1,65 @@
+"""Remedies for one request that is out of all proportion."""
+
+import math
+
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.causes.oversized_request import OversizedVerdict
+from oomdoctor.causes.verdict import Verdict
+from oomdoctor.fixes.for_capacity import for_capacity, leaner_operator
+from oomdoctor.fixes.frameworks import Libraries
+from oomdoctor.fixes.phrases import at
+from oomdoctor.model.diagnosis import Fix
+
+# The operations that follow may need as much again, so advise well under the most that could fit.
+_HEADROOM = 4
+
+
+def for_oversized_request(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix]:
+    assert isinstance(verdict, OversizedVerdict)
+    if facts.phase in ("loading", "optimizer_step"):
+        return for_capacity(facts, verdict, libraries)
+    place, size = at(verdict.finding), verdict.finding.bytes or 0
+    fixes = [_in_pieces(facts, verdict)]
+    if (broadcast := verdict.broadcast) and broadcast.is_a_slip:
+        left, right = broadcast.left, broadcast.right
+        text = f"Give {left.name} {left.shape} and {right.name} {right.shape} the same shape{place}."
+        code = f"{left.name}.reshape({right.name}.shape)"
+        return [Fix(id="check_shapes", text=text, saves=size, code=code, changes_results=True), *fixes]
+    if verdict.pairs or verdict.broadcast or not (verdict.samples or verdict.earlier_size):
+        text = f"Check the shapes{place}: an unintended broadcast, such as [N, 1] against [N], makes such a tensor."
+        is_square = verdict.pairs is not None and len(verdict.pairs.shape) == 2 and not verdict.pairs.operand
+        fixes.insert(0 if is_square and "loss" in _inner_functions(facts) else 1, Fix(id="check_shapes", text=text))
+    if leaner := leaner_operator(facts, libraries):
+        fixes.insert(0, leaner)
+    return fixes
+
+
+def _inner_functions(facts: Facts) -> str:
+    return " ".join(frame.function for frame in facts.failing_stack[:2])
+
+
+def _in_pieces(facts: Facts, verdict: OversizedVerdict) -> Fix:
+    room, place = facts.room, at(verdict.finding)
+    if verdict.earlier_size:
+        scale = verdict.earlier_size / room.requested
+        how = "as small as before"
+    else:
+        scale = 2.0 ** math.floor(math.log2(max(verdict.fitting_share, 2**-20) / _HEADROOM))
+        how = f"of at most 1/{round(1 / scale)} of the present size"
+    code = None
+    if samples := verdict.samples:
+        count = max(1, round(samples.count * scale))
+        how, code = f"of {count} samples", f"for chunk in {samples.operand.name}.split({count}):"
+    elif verdict.pairs and verdict.pairs.operand and not verdict.earlier_size:
+        count = max(1, int(verdict.pairs.shape[-2 if len(verdict.pairs.shape) == 2 else 0] * scale))
+        how = f"of {count} rows" if len(verdict.pairs.operand.shape) <= 2 else how
+    saves = int((verdict.finding.bytes or 0) * (1 - scale))
+    enough = None
+    if verdict.earlier_size:  # An iteration of that size has run, so its rise above the floor is known.
+        iterations = facts.iterations
+        levels = facts.history.allocated[
+            iterations.start_of(len(iterations) - 1) : iterations.start_of(len(iterations))
+        ]
+        enough = facts.outlook.is_enough(saves, room.wanted + int(levels.max() - levels.min()))
+    text = f"Split the work{place} into pieces {how}."
+    return Fix(id="smaller_batch", text=text, saves=saves, enough=enough, code=code, scale=scale)

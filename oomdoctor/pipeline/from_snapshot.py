@@ -1,0 +1,114 @@
+"""A snapshot, with whatever came beside it, to a diagnosis."""
+
+from oomdoctor.analysis.calls import Calls
+from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.failure import find_failure
+from oomdoctor.analysis.heap import heap_at
+from oomdoctor.causes.fragmentation import FragmentationVerdict
+from oomdoctor.causes.ranking import Judgement, judge
+from oomdoctor.exhibits.build import build_exhibits
+from oomdoctor.exhibits.heap_listing import list_heap
+from oomdoctor.fixes.advice import advise, unhelpful
+from oomdoctor.model.diagnosis import Account, Diagnosis, Figures
+from oomdoctor.model.incident import Incident
+from oomdoctor.model.snapshot import Snapshot
+from oomdoctor.model.vocabulary import Confidence, Outcome
+from oomdoctor.pipeline.caveats import missing_evidence, warnings
+from oomdoctor.pipeline.iteration_summary import summarise_iterations
+from oomdoctor.pipeline.origin import origin_of
+from oomdoctor.units import counted, format_bytes
+
+
+def diagnose_snapshot(incident: Incident, snapshot: Snapshot) -> Diagnosis:
+    if not snapshot.devices:
+        return _nothing_allocated(incident)
+    facts, judgement = _judge_the_device_that_matters(incident, snapshot)
+    findings = [verdict.finding for verdict in judgement.verdicts]
+    witness = incident.manifest or incident.text
+    diagnosis = Diagnosis(
+        cause=findings[0].cause if findings else "none",
+        confidence=findings[0].confidence if findings else _confidence_of_health(facts),
+        headline=findings[0].summary if findings else _headline_of_health(facts),
+        device=facts.device.index,
+        figures=_figures(facts),
+        findings=findings,
+        fixes=advise(facts, judgement.verdicts),
+        outcome=_outcome(facts),
+        phase=facts.phase,
+        failed_at=facts.calls.site(facts.failing_stack),
+        accounts=[Account(kind=kind, bytes=size) for kind, size in facts.accounts.items()],
+        iterations=summarise_iterations(facts),
+        replay=next((each.table for each in judgement.verdicts if isinstance(each, FragmentationVerdict)), None),
+        unhelpful=unhelpful(facts, judgement.verdicts),
+        ruled_out=judgement.ruled_out,
+        missing_evidence=missing_evidence(facts),
+        warnings=warnings(facts),
+        origin=origin_of(incident),
+        message=witness.message if witness else None,
+        memory_summary=incident.memory_summary,
+        heap=list_heap(facts),
+    )
+    diagnosis.exhibits = build_exhibits(facts, diagnosis)
+    return diagnosis
+
+
+def _judge_the_device_that_matters(incident: Incident, snapshot: Snapshot) -> tuple[Facts, Judgement]:
+    """The one that failed; else that of the weightiest finding; else the one with the most reserved."""
+    calls = Calls(snapshot.stacks, incident.sources)
+    failure = find_failure(incident, snapshot)
+    devices = [failure.device] if failure else snapshot.devices
+    judged = [(facts, judge(facts)) for facts in (Facts(incident, snapshot, calls, each, failure) for each in devices)]
+
+    def importance(pair: tuple[Facts, Judgement]) -> tuple[int, int]:
+        facts, judgement = pair
+        return max((verdict.finding.bytes or 0 for verdict in judgement.verdicts), default=0), int(facts.reserved[-1])
+
+    return max(judged, key=importance)
+
+
+def _figures(facts: Facts) -> Figures:
+    room = facts.room if facts.failure else facts.room_at(heap_at(facts.device, facts.lifetimes, facts.history.end))
+    return Figures(
+        requested=room.requested or None,
+        capacity=room.capacity,
+        free=room.free,
+        allocated=room.allocated,
+        reserved=room.reserved,
+        limit=room.limit,
+    )
+
+
+def _outcome(facts: Facts) -> Outcome:
+    manifest = facts.incident.manifest
+    if not (facts.failure or (manifest and manifest.trigger == "host_memory")):
+        return "no_failure"
+    witness = manifest or facts.incident.text
+    return "recovered" if witness and witness.recovered else "fatal"
+
+
+def _confidence_of_health(facts: Facts) -> Confidence:
+    if not facts.history.traced.any():
+        return "low"
+    watched_whole = facts.incident.manifest is not None and len(facts.iterations) >= 3 and not facts.survivors.trends
+    return "high" if watched_whole else "medium"
+
+
+def _headline_of_health(facts: Facts) -> str:
+    peak = format_bytes(facts.room.allocated)
+    if not facts.history.traced.any():
+        return f"The snapshot records no failure and no history. {peak} was in use."
+    count = len(facts.iterations) + 1
+    span = f" over {counted(count, 'iteration')}" if count > 1 else ""
+    return f"No memory problem was found. Use peaked at {peak}{span}."
+
+
+def _nothing_allocated(incident: Incident) -> Diagnosis:
+    return Diagnosis(
+        cause="none",
+        confidence="low",
+        headline="The snapshot is empty: PyTorch held no GPU memory when it was taken.",
+        figures=Figures(allocated=0, reserved=0),
+        outcome="no_failure",
+        missing_evidence=["Take the snapshot while the tensors are alive, or run the job as `oomdoctor run train.py`."],
+        origin=origin_of(incident),
+    )
