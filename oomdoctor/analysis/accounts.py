@@ -8,6 +8,7 @@ import numpy as np
 from oomdoctor.analysis.heap import Heap
 from oomdoctor.analysis.history import History
 from oomdoctor.analysis.iterations import Iterations
+from oomdoctor.analysis.lifetimes import BEFORE_HISTORY
 from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.analysis.room import Room
 from oomdoctor.analysis.survivors import Survivors
@@ -47,7 +48,9 @@ def classify(
 ) -> Ints:
     """Each row of `Lifetimes` as an index into KINDS. Later lines rest on better evidence, and override."""
     kinds = np.array([CODE[_BY_PURPOSE[purpose]] for purpose in Purpose])[history.purpose]
-    kinds[survivors.one_off] = CODE["unattributed"]
+    kinds[survivors.one_off | (history.made_for(Purpose.DIRECT) & (history.lifetimes.born == BEFORE_HISTORY))] = CODE[
+        "unattributed"
+    ]
     kinds[survivors.earlier] = CODE["earlier_iterations"]
     kinds[_gradients(history, survivors, exactly="gradient" in roles)] = CODE["gradients"]
     kinds[_workspaces(history, iterations, survivors)] = CODE["workspaces"]

@@ -133,7 +133,11 @@ class Facts:
         frameless = (
             self.failure.oom is not None and self.history.has_frames and not self.calls.frames[self.failing_stack_index]
         )
-        return phase_of(self.failing_stack, frameless or bool(self.autograd_node), self.training.grad_enabled)
+        phase = phase_of(self.failing_stack, frameless or bool(self.autograd_node), self.training.grad_enabled)
+        # What follows a call of the model, before any backward pass, is the loss.
+        visits = self.iterations.visits
+        passes = visits.purpose[visits.enters_model | (visits.purpose == Purpose.BACKWARD)]
+        return phase or ("forward" if len(passes) and passes[-1] != Purpose.BACKWARD else None)
 
     @cached_property
     def outlook(self) -> Outlook:

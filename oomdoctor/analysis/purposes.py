@@ -49,6 +49,24 @@ _COMPILED_SIGNS = [(re.compile(path), re.compile(function), purpose) for path, f
 _WEIGHTED_LAYER = re.compile(r"torch/nn/modules/(linear|conv|rnn|sparse)\.py|transformers/pytorch_utils\.py")
 
 
+def purposes_of(stacks: list[Stack]) -> list[Purpose]:
+    """As `purpose_of`, and a tensor that a constructor makes beside its layers is a weight too."""
+    purposes = [purpose_of(stack) for stack in stacks]
+    constructions = [_construction(stack) for stack in stacks]
+    models = {
+        line for line, purpose in zip(constructions, purposes, strict=True) if line and purpose == Purpose.WEIGHTS
+    }
+    return [
+        Purpose.WEIGHTS if purpose == Purpose.DIRECT and line in models else purpose
+        for line, purpose in zip(constructions, purposes, strict=True)
+    ]
+
+
+def _construction(stack: Stack) -> Frame | None:
+    """The line that called the outermost constructor."""
+    return next((stack[at + 1] for at in range(len(stack) - 2, -1, -1) if stack[at].function == "__init__"), None)
+
+
 def purpose_of(stack: Stack) -> Purpose:
     """`stack` holds Python frames only."""
     if not stack:
@@ -64,7 +82,8 @@ def purpose_of(stack: Stack) -> Purpose:
         return Purpose.FORWARD
     if _is_optimizer_step(stack):
         return Purpose.OPTIMIZER_STATE
-    return Purpose.DIRECT
+    # Constructors within constructors build a tree of modules.
+    return Purpose.WEIGHTS if sum(frame.function == "__init__" for frame in stack) > 1 else Purpose.DIRECT
 
 
 def outermost_module_call(stack: Stack) -> int | None:

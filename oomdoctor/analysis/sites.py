@@ -20,15 +20,15 @@ def site_of(stack: Stack, sources: Sources) -> Site | None:
     lines = sources.get(frame.file, {})
     around = range(frame.line - CONTEXT_LINES, frame.line + CONTEXT_LINES + 1)
     return Site(
-        **_location(frame, sources).model_dump(),
+        **location_of(frame, sources).model_dump(),
         is_user_code=bool(own),
-        library=_location(below[0], sources) if below else None,
-        callers=[_location(caller, sources) for caller in callers],
+        library=location_of(below[0], sources) if below else None,
+        callers=[location_of(caller, sources) for caller in callers],
         context={number: lines[number] for number in around if number in lines},
     )
 
 
-def _location(frame: Frame, sources: Sources) -> Location:
+def location_of(frame: Frame, sources: Sources) -> Location:
     source = sources.get(frame.file, {}).get(frame.line, "").strip()
     file = library_path(frame.file) or frame.file
     return Location(file=file, line=frame.line, function=frame.function, source=source or None)

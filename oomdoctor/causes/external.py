@@ -36,10 +36,11 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
     stray = next((user for user in others[:1] if user.own_device not in (None, facts.device.index)), None)
     enough = facts.outlook.is_enough(foreign)
     clear = enough or stray or foreign >= thresholds.EXTERNAL_SHARE * room.card
+    who = _who(facts, others, stray, is_own_library)
     finding = Finding(
         cause="external",
         confidence="high" if clear and 2 * named > room.outside and enough is not False else "medium",
-        summary=f"{_who(facts, others, stray, is_own_library)} {format_bytes(foreign)} of the {format_bytes(room.card)} card.",
+        summary=f"{who} {format_bytes(foreign)} of the {format_bytes(room.card)} card.",
         bytes=foreign,
         evidence=[
             f"PyTorch had reserved {format_bytes(room.reserved)} here, and {format_bytes(room.free or 0)} was free."

@@ -21,7 +21,12 @@ def is_notable(facts: Facts, pile: Pile) -> bool:
             pile.bytes > 0 and _is_all_that_changed(facts, pile)
         )
     least = max(thresholds.MIN_GROWTH_BYTES, thresholds.NOTABLE_SHARE * facts.room.allocated)
-    return pile.ongoing and pile.observed and pile.iterations >= thresholds.GROWTH_ITERATIONS and pile.bytes >= least
+    if not (pile.ongoing and pile.observed and pile.bytes >= least):
+        return False
+    # The dump may come after the last iteration has added its part too.
+    from_its_stack = facts.history.alive & (facts.lifetimes.stack == pile.trends[0].stack)
+    added_since = (from_its_stack & ~facts.survivors.rising).any()
+    return bool(pile.iterations + added_since >= thresholds.GROWTH_ITERATIONS)
 
 
 def removable_bytes(facts: Facts, pile: Pile) -> int:
