@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oomdoctor.model.allocator import round_request, round_up, segment_size
+from oomdoctor.model.allocator import SMALL_REQUEST, SMALL_SEGMENT, round_request, round_up, segment_size
 from oomdoctor.model.frames import Stack
 from oomdoctor.model.snapshot import NO_STACK, Action, DeviceSnapshot, Events, Ints
 from oomdoctor.replay.settings import Settings
@@ -37,12 +37,11 @@ def classify_releases(
     following = np.searchsorted(program, released)
     peak = int(reserved.max())
     for burst in np.split(released, np.flatnonzero(np.diff(following)) + 1) if len(released) else []:
-        first, last = int(burst[0]), int(burst[-1])
-        position = np.searchsorted(program, last)
+        position = np.searchsorted(program, burst[-1])
         request = int(program[position]) if position < len(program) else None
-        if request is None or not _may_be_caused_by(events, stacks, last, request):
+        if request is None or not _may_be_caused_by(events, stacks, burst, request, settings):
             flushes += _last_of_each_pool(events, burst)
-        elif action[request] == Action.OOM or reserved[first] + _most_needed(events, request, settings) > peak:
+        elif action[request] == Action.OOM or reserved[burst[0]] + _most_needed(events, request, settings) > peak:
             was_squeezed = True
         elif not settings.garbage_collection_threshold:
             # The run reserved more than this at another time, so the driver would not have refused.
@@ -50,16 +49,31 @@ def classify_releases(
     return Releases(np.array(flushes, np.int64), was_squeezed)
 
 
-def _may_be_caused_by(events: Events, stacks: list[Stack], release: int, request: int) -> bool:
+def _may_be_caused_by(events: Events, stacks: list[Stack], burst: Ints, request: int, settings: Settings) -> bool:
     """A release that a request forces has that request's stack, and is followed by new memory or by the failure."""
-    stack = int(events.stack[release])
+    stack = int(events.stack[burst[-1]])
     if stack != NO_STACK and stack != events.stack[request]:
         return False
     if any(frame.function == "empty_cache" for frame in stacks[stack]):
         return False
     if events.action[request] == Action.OOM:
         return True
-    return bool(events.action[request] == Action.ALLOC and events.action[request - 1] in _GROWTH)
+    grows = events.action[request] == Action.ALLOC and events.action[request - 1] in _GROWTH
+    return bool(grows) and not _would_have_served(events, burst, request, settings)
+
+
+def _would_have_served(events: Events, burst: Ints, request: int, settings: Settings) -> bool:
+    """Whether the request would have been given some of the released memory, with no need to ask the driver."""
+    if settings.max_split_size:
+        return False
+    size = round_request(int(events.size[request]), settings.roundup_power2_divisions)
+    is_alike = (events.stream[burst] == events.stream[request]) & (events.pool[burst] == events.pool[request])
+    released = events.size[burst[is_alike]]
+    if settings.expandable_segments:
+        is_small = released % settings.large_segment_size != 0
+    else:
+        is_small = released == SMALL_SEGMENT
+    return bool(((is_small == (size <= SMALL_REQUEST)) & (released >= size)).any())
 
 
 def _most_needed(events: Events, request: int, settings: Settings) -> int:

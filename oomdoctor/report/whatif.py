@@ -30,8 +30,9 @@ def _title(answer: WhatIf) -> str:
 def _table(answer: WhatIf) -> Iterator[str]:
     rows = [_HEADINGS, *(_cells(answer, replay) for replay in answer.replays)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for (name, peak, result, card), replay in zip(rows, [None, *answer.replays], strict=True):
-        result = click.style(result.ljust(widths[2]), fg=replay and ("green" if replay.fits else "red"))
+    colours = [None, *("green" if replay.fits else "red" for replay in answer.replays)]
+    for (name, peak, result, card), colour in zip(rows, colours, strict=True):
+        result = click.style(result.ljust(widths[2]), fg=colour)
         yield f"  {name:<{widths[0]}}   {peak:>{widths[1]}}   {result}   {card:>{widths[3]}}"
 
 
