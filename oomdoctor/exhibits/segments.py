@@ -15,7 +15,7 @@ MAX_SEGMENTS = 120
 MAX_PINNERS = 6
 RESOLUTION = 800
 """Neighbouring pieces that are each smaller than this part of all that is drawn are drawn as one."""
-# Every run has a little slack. Less than this share of the reserved memory is not worth a map.
+# Every run has a little slack. Less than this share of the card is not worth a map.
 WORTH_DRAWING = 0.02
 # A segment or a line with less than this share of the free room adds nothing to the picture.
 SMALLEST_SEGMENT_SHARE = 0.002
@@ -28,7 +28,7 @@ def map_segments(facts: Facts, sites: Sites, is_fragmented: bool) -> SegmentMap 
         return None
     free = np.bincount(heap.holes.segment, heap.holes.size, len(heap.segments)).astype(np.int64)
     total = int(free.sum())
-    rows = largest(free, MAX_SEGMENTS) if is_fragmented or total >= WORTH_DRAWING * heap.reserved else []
+    rows = largest(free, MAX_SEGMENTS) if is_fragmented or total >= WORTH_DRAWING * facts.room.card else []
     rows = [row for row in rows if free[row] >= SMALLEST_SEGMENT_SHARE * free.max()]
     pinners = _pinners(facts, sites, free) if is_fragmented else []
     drawn = int(heap.segments.size[rows].sum())

@@ -3,6 +3,7 @@
 import numpy as np
 
 from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.sites import location_of
 from oomdoctor.model.exhibits import SiteTotal
 from oomdoctor.model.frames import Frame, is_user, library_path
 from oomdoctor.model.site import Location
@@ -16,7 +17,7 @@ class Sites:
     """Every line has a *code*, which `of_stack` gives for each stack. Those in `listed` also have an *index*."""
 
     def __init__(self, facts: Facts) -> None:
-        self._calls = facts.calls
+        self._sources = facts.incident.sources
         codes: dict[Frame | None, int] = {}
         lines = (next(filter(is_user, stack), stack[0]) if stack else None for stack in facts.calls.frames)
         self.of_stack: Ints = np.array([codes.setdefault(line, len(codes)) for line in lines], np.int64)
@@ -49,11 +50,7 @@ class Sites:
         return self._indices[code]
 
     def _location(self, frame: Frame | None) -> Location | None:
-        if frame is None:
-            return None
-        return Location(
-            file=shown_file(frame), line=frame.line, function=frame.function, source=self._calls.source(frame)
-        )
+        return location_of(frame, self._sources) if frame else None
 
 
 def shown_file(frame: Frame) -> str:

@@ -101,7 +101,8 @@ def _environment(diagnosis: Diagnosis) -> str:
 
 
 def _text(text: str) -> str:
-    return _MARKUP.sub(lambda match: "\\" + match[0], printable(text))
+    spans = wording.code_spans(printable(text))
+    return "".join(f"`{part}`" if is_code else _MARKUP.sub(r"\\\g<0>", part) for part, is_code in spans)
 
 
 def _ticks(text: str, least: int) -> str:

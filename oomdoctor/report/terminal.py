@@ -30,6 +30,8 @@ class Row(NamedTuple):
     colour: str | None = None
     wraps: bool = True
     """Code and paths stay on one line, so that they can be copied."""
+    tail: str = ""
+    """Follows the text, and is never split."""
 
 
 def echo(text: str, err: bool = False) -> None:
@@ -67,8 +69,13 @@ def paragraph(text: str) -> list[str]:
 
 
 def layout(rows: Sequence[Row]) -> Iterator[str]:
+    columns = width() - 2 - LABEL_WIDTH
     for row in rows:
-        lines = _wrap(row.text, width() - 2 - LABEL_WIDTH) if row.wraps else [printable(row.text)]
+        lines = _wrap(row.text, columns) if row.wraps else [printable(row.text)]
+        if row.tail:
+            fits = lines and len(f"{lines[-1]}  {row.tail}") <= columns
+            tail = click.style(row.tail, bold=True)
+            lines.append(f"{lines.pop()}  {tail}" if fits else tail)
         for number, line in enumerate(lines):
             label = printable(row.label) if number == 0 else ""
             lead = click.style(label, bold=True) if label else ""
@@ -114,7 +121,7 @@ def _in_short(finding: Finding) -> str:
 def _fix_rows(diagnosis: Diagnosis) -> Iterator[Row]:
     for number, fix in enumerate(diagnosis.fixes[:SHOWN_FIXES], 1):
         effect = wording.effect(fix)
-        yield Row(f"Fix {number}", f"{fix.text}  [{effect}]" if effect else fix.text)
+        yield Row(f"Fix {number}", fix.text, tail=f"[{effect}]" if effect else "")
         if fix.code and fix.code not in fix.text:
             yield from (Row("", line, "green", wraps=False) for line in fix.code.splitlines())
     for unhelpful in diagnosis.unhelpful[:1]:

@@ -155,6 +155,11 @@ def signed_bytes(size: int) -> str:
     return f"+{format_bytes(size)}" if size > 0 else format_bytes(size)
 
 
+def code_spans(sentence: str) -> list[tuple[str, bool]]:
+    """The sentence in parts, each with whether it stood in backticks."""
+    return [(part, number % 2 == 1) for number, part in enumerate(re.split(r"`([^`\n]+)`", sentence))]
+
+
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
@@ -164,7 +169,7 @@ def account_name(kind: AccountKind, diagnosis: Diagnosis) -> str:
         return "allocated by PyTorch"
     if kind == "unusable_cache" and diagnosis.outcome == "no_failure":
         return "cache"  # No request has been turned away.
-    return ACCOUNT_NAMES[kind]
+    return "workspaces and buffers" if kind == "workspaces" else ACCOUNT_NAMES[kind]
 
 
 def moment_name(diagnosis: Diagnosis) -> str:

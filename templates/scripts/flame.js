@@ -12,7 +12,7 @@ class FlameGraph {
     this.calls = FlameGraph.tree(rows);
     this.nodeOf = new WeakMap();
     // With none of the user's code in sight, folding would leave nothing.
-    this.unfold.checked = !rows.some(([, , , role]) => role === "user") && !rows.some(([parent, , , role]) => role === "blamed" && parent < 0);
+    this.unfold.checked = rows.every(([, , , role]) => role === "library");
     root.hidden = false;
     this.listen();
     this.layOut();

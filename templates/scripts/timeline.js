@@ -1,6 +1,7 @@
 // Memory over time: stacked bands, the reserved line, the ceilings, iterations and failures.
 class Timeline {
   static HEIGHT = 320;
+  static OVERSHOOT = 1.6; // A larger request runs off the top, so that the rest stays readable.
   static ITERATION_GAP = 14; // Pixels. Closer marks than this would only grey the chart.
 
   constructor(root, data) {
@@ -12,7 +13,6 @@ class Timeline {
     this.range = this.whole;
     this.restingIndex = data.moments.indexOf(data.moment);
     this.index = this.restingIndex;
-    this.ceilings = ["capacity", "limit"].filter((name) => data[name]);
     root.hidden = false;
     this.listen();
     this.choose(data.stacks.site.length > 1 || data.stacks.kind.length < 2 ? "site" : "kind");
@@ -61,7 +61,8 @@ class Timeline {
     const axis = { stroke: themed("muted"), font: `12px ${themed("sans")}`, ticks: { show: false } };
     const line = { paths: uPlot.paths.stepped({ align: 1 }), points: { show: false } };
     const bands = this.bands.map((band) => ({ ...line, fill: themed(band.colour), width: 0 })).reverse();
-    const highest = Math.max(...this.data.reserved, ...this.allocated, ...this.ceilings.map((name) => this.data[name]));
+    const tallest = Math.max(...this.data.reserved, ...this.allocated, ...this.data.ceilings.map(([, size]) => size));
+    const highest = clamp(this.allocated[this.restingIndex] + this.data.requested, tallest, tallest * Timeline.OVERSHOOT);
     return {
       width: this.area.clientWidth,
       height: Timeline.HEIGHT,
@@ -127,16 +128,21 @@ class Timeline {
       const x = plot.valToPos(moment, "x", true);
       if (at % every === 0) rule([x, box.top + box.height - length], [x, box.top + box.height + 5 * scale], themed("muted"), 0.6, [2, 2]);
     });
-    for (const name of this.ceilings) {
-      const y = plot.valToPos(this.data[name], "y", true);
+    for (const [name, size] of this.data.ceilings) {
+      const y = plot.valToPos(size, "y", true);
       rule([box.left, y], [box.left + box.width, y], themed("request"), 1.5, [6, 4]);
-      write(`${name} ${formatBytes(this.data[name])}`, box.left + 4 * scale, y, themed("request"), "left");
+      write(`${name} ${formatBytes(size)}`, box.left + 4 * scale, y, themed("request"), "left");
     }
     for (const moment of this.data.failures.filter(visible)) {
       const x = plot.valToPos(moment, "x", true);
-      rule([x, box.top], [x, box.top + box.height], themed("request"), 2);
-      const align = x > box.left + box.width / 2 ? "right" : "left";
-      if (moment === this.data.moment) write("out of memory", x, box.top, themed("request"), align);
+      rule([x, box.top], [x, box.top + box.height], themed("request"), 1);
+      if (moment !== this.data.moment) continue;
+      const { requested } = this.data;
+      const base = this.allocated[this.restingIndex];
+      const [foot, head] = [base, base + requested].map((size) => Math.max(box.top, plot.valToPos(size, "y", true)));
+      rule([x, foot], [x, head], themed("request"), 9);
+      const label = requested ? `out of memory: asked for ${formatBytes(requested)} more` : "out of memory";
+      write(label, x, box.top, themed("request"), x > box.left + box.width / 2 ? "right" : "left");
     }
     pen.restore();
   }

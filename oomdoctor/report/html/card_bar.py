@@ -138,5 +138,5 @@ def _label(name: str, size: int, width: float) -> str:
 def _request(start: int, size: int, span: int) -> Request:
     width = max(min(size, span - start) / span, THINNEST)
     x = min(start / span, 1 - width)
-    label = f"asked for {format_bytes(size)}" + (" (cut short)" if start + size > span else "")
+    label = f"asked for {format_bytes(size)}" + (", which runs off the scale" if start + size > span else "")
     return Request(x, width, label, label_inside=x < width)

@@ -4,8 +4,13 @@ from typing import Any
 
 from oomdoctor.model.diagnosis import Diagnosis
 from oomdoctor.model.exhibits import MANY_SITES, Call, Exhibits, Timeline
+from oomdoctor.model.frames import base_name
+from oomdoctor.model.site import Location
 from oomdoctor.report import wording
 from oomdoctor.report.printable import printable
+
+# The CUDA context takes less than this share of any card. More deserves a line of its own.
+NOTABLE_OUTSIDE = 0.1
 
 
 def timeline_data(diagnosis: Diagnosis, exhibits: Exhibits, timeline: Timeline) -> dict[str, Any]:
@@ -13,7 +18,7 @@ def timeline_data(diagnosis: Diagnosis, exhibits: Exhibits, timeline: Timeline) 
     by_site = []
     for number, band in enumerate(timeline.by_site):
         location = None if band.site == MANY_SITES else exhibits.sites[band.site].location
-        name = "other lines" if band.site == MANY_SITES else wording.site_name(location)
+        name = "other lines" if band.site == MANY_SITES else _band_name(location)
         is_blamed = location is not None and (location.file, location.line) == blamed
         colour = "unattributed" if band.site == MANY_SITES else "blamed" if is_blamed else f"series-{number}"
         by_site.append({"name": printable(name), "colour": colour, "sizes": band.sizes})
@@ -25,8 +30,8 @@ def timeline_data(diagnosis: Diagnosis, exhibits: Exhibits, timeline: Timeline) 
         "moments": timeline.moments,
         "seconds": timeline.seconds,
         "reserved": timeline.reserved,
-        "capacity": diagnosis.figures.capacity,
-        "limit": diagnosis.figures.limit,
+        "ceilings": _ceilings(diagnosis),
+        "requested": diagnosis.figures.requested if diagnosis.outcome != "no_failure" else None,
         "iterations": timeline.iterations,
         "iterationStride": timeline.iteration_stride,
         "failures": timeline.failures,
@@ -38,16 +43,55 @@ def timeline_data(diagnosis: Diagnosis, exhibits: Exhibits, timeline: Timeline) 
 
 def flame_data(diagnosis: Diagnosis, calls: list[Call]) -> list[list[Any]]:
     """One row a call: its parent, function, place, role and bytes."""
-    blamed = _blamed_place(diagnosis)
     rows = []
-    for call in calls:
+    for call, role in zip(calls, _roles(diagnosis, calls), strict=True):
         if not call.file:
             rows.append([call.parent, wording.NO_STACK_NAME, "", "library", call.bytes])
             continue
-        role = "blamed" if (call.file, call.line) == blamed else "user" if call.is_user else "library"
         place = f"{wording.short_file(call.file)}:{call.line}"
         rows.append([call.parent, printable(call.function), printable(place), role, call.bytes])
     return rows
+
+
+def flame_roles(diagnosis: Diagnosis, calls: list[Call]) -> list[tuple[str, str]]:
+    """The flame graph's legend."""
+    is_installed = not any(call.is_user for call in calls)
+    names = {
+        "blamed": "the line named above",
+        "user": "installed packages" if is_installed else "your code",
+        "library": "PyTorch and Python" if is_installed else "libraries",
+    }
+    roles = {"library", *_roles(diagnosis, calls)}
+    return [(role, name) for role, name in names.items() if role in roles]
+
+
+def _roles(diagnosis: Diagnosis, calls: list[Call]) -> list[str]:
+    """A program that is itself installed as a package has no frame of the user's. Then all but PyTorch's stand out."""
+    blamed, is_installed = _blamed_place(diagnosis), not any(call.is_user for call in calls)
+
+    def role(call: Call) -> str:
+        if (call.file, call.line) == blamed:
+            return "blamed"
+        in_package = "/" in call.file and not call.file.startswith("torch/")
+        return "user" if call.is_user or (is_installed and in_package) else "library"
+
+    return [role(call) for call in calls]
+
+
+def _ceilings(diagnosis: Diagnosis) -> list[tuple[str, int]]:
+    figures = diagnosis.figures
+    ceilings = [("capacity", figures.capacity), ("limit", figures.limit)]
+    outside = next((account.bytes for account in diagnosis.accounts if account.kind == "outside"), 0)
+    if figures.capacity and outside > NOTABLE_OUTSIDE * figures.capacity:
+        ceilings.append(("left to this process", figures.capacity - outside))
+    elif not figures.capacity and figures.reserved is not None and figures.free is not None:
+        ceilings.append(("the most that PyTorch could reserve", figures.reserved + figures.free))
+    return [(name, size) for name, size in ceilings if size]
+
+
+def _band_name(location: Location | None) -> str:
+    """Short enough for a legend."""
+    return wording.site_name(location and location.model_copy(update={"file": base_name(location.file)}))
 
 
 def _blamed_place(diagnosis: Diagnosis) -> tuple[str, int] | None:

@@ -84,6 +84,7 @@ def _environment() -> Environment:
         bytes=format_bytes,
         counted=counted,
         base_name=base_name,
+        prose=_prose,
         sentence=wording.capitalised,
         percent=lambda fraction: f"{100 * fraction:.3f}%",
     )
@@ -92,6 +93,11 @@ def _environment() -> Environment:
 
 def _shown(value: object) -> object:
     return printable_lines(value) if type(value) is str else value
+
+
+def _prose(sentence: str) -> Markup:
+    spans = wording.code_spans(printable_lines(sentence))
+    return Markup().join(Markup("<code>{}</code>").format(text) if is_code else text for text, is_code in spans)
 
 
 def _chart_script() -> str:

@@ -11,7 +11,7 @@ from oomdoctor.model.vocabulary import Cause
 from oomdoctor.report import wording
 from oomdoctor.report.html import tables
 from oomdoctor.report.html.card_bar import card_bar, gauges
-from oomdoctor.report.html.chart_data import flame_data, timeline_data
+from oomdoctor.report.html.chart_data import flame_data, flame_roles, timeline_data
 from oomdoctor.report.html.segment_map import drawn_map
 
 CONTEXT_LINES = 2
@@ -85,6 +85,7 @@ class ReportView:
             self.chart_data["timeline"] = timeline_data(diagnosis, exhibits, self.timeline)
         if self.sites:
             self.chart_data["calls"] = flame_data(diagnosis, exhibits.calls)
+            self.flame_roles = flame_roles(diagnosis, exhibits.calls)
         if self.drawn_map:
             self.chart_data["segments"] = True
 
@@ -105,7 +106,8 @@ class ReportView:
             "details": True,
         }
         order = (*_PROOF.get(diagnosis.cause, ()), *SECTION_TITLES)
-        return {name: SECTION_TITLES[name] for name in order if content[name]}
+        titles = SECTION_TITLES if diagnosis.fixes[1:] else {**SECTION_TITLES, "fixes": "What would not help"}
+        return {name: titles[name] for name in order if content[name]}
 
 
 def _same_line(one: Site, other: Site) -> bool:
