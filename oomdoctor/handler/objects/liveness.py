@@ -50,9 +50,15 @@ class UserCode:
         self._complete = walk.complete
         self._frames = [frame for frame in program.frames if frame.scope.in_user_code]
         functions = (walk.things[number] for number, kind in enumerate(walk.kinds) if kind is NodeKind.FUNCTION)
-        outer = [*(function.__code__ for function in functions), *(frame.position.code for frame in self._frames)]
-        users = [code for code in outer if library_path(code.co_filename) is None]
-        everything = {id(code): code for found in users for code in (found, *nested_code(found))}
+        outer = [(function.__code__, id(function.__globals__)) for function in functions]
+        outer += [(frame.position.code, id(frame.globals)) for frame in self._frames]
+        everything = {}
+        self._homes: dict[int, int] = {}
+        """The id of each code object's globals."""
+        for found, home in outer:
+            if library_path(found.co_filename) is None:
+                for code in (found, *nested_code(found)):
+                    everything[id(code)], self._homes[id(code)] = code, home
         self._functions = [code for code in everything.values() if code.co_name != "<module>"]
         self._mentions: dict[str, list[CodeType]] = defaultdict(list)
         """The code that has each word as a name, or as a string that `getattr` might be given."""
@@ -71,14 +77,18 @@ class UserCode:
             return None
         if variable.scope.kind is ScopeKind.FRAME:
             return None if any(name in (*code.co_cellvars, *code.co_freevars) for code in codes) else False
-        if name in self._globals_read_ahead:
+        return self._functions_read(name, variable.scope.identity, in_script=bool(frames))
+
+    def _functions_read(self, name: str, home: int, in_script: bool) -> bool | None:
+        if (home, name) in self._globals_read_ahead:
             return True
-        functions = [code for code in self._mentions.get(name, ()) if code.co_name != "<module>"]
-        read_somewhere = any(name in self._names_in(code).globals_read for code in functions)
-        # Another module can reach it as `module.name`, but hardly the script's own globals.
-        if read_somewhere or not self._complete or (not frames and name in self._mentions):
-            return None
-        return False
+        for code in self._mentions.get(name, ()):
+            if self._homes[id(code)] != home:
+                if not in_script:  # Others can reach it as `module.name`, but nobody imports the script.
+                    return None
+            elif code.co_name != "<module>" and name in self._names_in(code).globals_read:
+                return None
+        return False if self._complete else None
 
     def outlived_its_loop(self, variable: Variable) -> bool:
         return any(frame.position.outlived_its_loop(variable.name) for frame in self._frames_of(variable))
@@ -103,26 +113,26 @@ class UserCode:
         return [frame for frame in self._frames if frame.module == variable.scope and frame.scope.name == "<module>"]
 
     @cached_property
-    def _globals_read_ahead(self) -> set[str]:
+    def _globals_read_ahead(self) -> set[tuple[int, str]]:
         """By the running functions, and by those that the code ahead names, and so on."""
         by_name = defaultdict(list)
         for code in self._functions:
             by_name[code.co_name].append(code)
-        read: set[str] = set()
+        read: set[tuple[int, str]] = set()
         called: set[str] = set()
         queue = []
         for frame in self._frames:
             names = _names(frame.position.ahead)
             queue.append(names)
             if frame.scope.name != "<module>":  # There `will_read` knows better, as it sees what is rebound first.
-                read |= names.globals_read
+                read.update((id(frame.globals), name) for name in names.globals_read)
         for names in queue:
             fresh = (names.globals_read | names.attributes_read) - called
             called |= fresh
             for outer in (code for name in fresh for code in by_name.get(name, ())):
                 for code in (outer, *nested_code(outer)):
                     queue.append(self._names_in(code))
-                    read |= queue[-1].globals_read
+                    read.update((self._homes[id(code)], name) for name in queue[-1].globals_read)
         return read
 
     def _names_in(self, code: CodeType) -> Names:

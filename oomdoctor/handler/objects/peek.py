@@ -74,6 +74,10 @@ def named_entries(mapping: Any) -> dict[str, Any]:
     return {name: value for name, value in entries(mapping) if type(name) is str}
 
 
+def is_ours(frame: FrameType) -> bool:
+    return (text(dict.get(frame.f_globals, "__name__")) or "").startswith("oomdoctor.")
+
+
 def frame_locals(frame: FrameType) -> dict[str, Any]:
     """A copy of a function's locals, leaving none on the frame. Empty for a module's or a class's body."""
     code = frame.f_code

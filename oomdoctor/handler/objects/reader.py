@@ -71,6 +71,8 @@ class Reader:
         cls = type(thing)
         if issubclass(cls, (type, ModuleType)):
             return issubclass(cls, type) and self._is_users_class(thing)
+        if cls is FrameType:
+            return id(thing) not in self._boundary and not peek.is_ours(thing)
         if not gc.is_tracked(thing):
             return issubclass(cls, torch._C.StorageBase) or self.facts(thing).node_type is not None
         return id(thing) not in self._boundary and self.count(thing) != 0

@@ -53,7 +53,7 @@ class Program:
         running = [*failing, *(frame for frame in _all_frames() if id(frame) not in failing_ids)]
         self.namespaces: dict[int, tuple[dict[str, Any], Scope]] = {}
         """Each module's globals, by id."""
-        self.frames = [self._read(frame, id(frame) in failing_ids) for frame in running if not _is_ours(frame)]
+        self.frames = [self._read(frame, id(frame) in failing_ids) for frame in running if not peek.is_ours(frame)]
         for module in list(sys.modules.values()):
             if peek.is_a(module, ModuleType):
                 self._add_module(_MODULE_DICT.__get__(module))
@@ -68,7 +68,8 @@ class Program:
         """All but the libraries' globals, which are searched only for tensors that these do not lead to."""
         for names, scope in self._users_namespaces():
             yield from global_variables(names, scope)
-        for frame in sorted(self.frames[::-1], key=lambda frame: not frame.scope.in_user_code):
+        outermost_first = self.frames[::-1]
+        for frame in sorted(outermost_first, key=lambda frame: not frame.scope.in_user_code):
             for name, value in frame.locals.items():
                 yield Variable(name, frame.scope, _local_rank(name, frame.position.code, frame.scope)), value
         for handled in sys._current_exceptions().values():
@@ -106,17 +107,13 @@ def global_variables(names: dict[str, Any], scope: Scope) -> Iterator[tuple[Vari
 
 def _all_frames() -> list[FrameType]:
     # Ours are left out: a list that is a local of a frame in it would be a cycle, and outlive the walk.
-    return [frame for top in sys._current_frames().values() for frame in _stack(top) if not _is_ours(frame)]
+    return [frame for top in sys._current_frames().values() for frame in _stack(top) if not peek.is_ours(frame)]
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return (peek.text(dict.get(frame.f_globals, "__name__")) or "").startswith("oomdoctor.")
 
 
 def _rank(name: str, scope: Scope) -> int:

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, compress, starmap, tee
+from itertools import chain, compress, starmap
 from typing import Any
 
 from oomdoctor.handler.objects import peek, tensors
@@ -55,8 +55,13 @@ def _scan(test: Callable[[Iterator[Any]], Iterator[Any]]) -> list[Any]:
     It is all one call into C, so no other thread runs while we hold the heap: a tuple that a thread is still
     building cannot be resized if anyone else refers to it.
     """
-    things, copies = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(things, test(copies)))
+    heap: list[Any] = []
+    fill = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
+    empty = filter(None, starmap(heap.clear, [()]))
+    try:
+        return list(chain(fill, compress(heap, test(iter(heap))), empty))
+    finally:
+        heap.clear()
 
 
 def _census(walk: Walk) -> ById:
