@@ -28,7 +28,7 @@ originals_option = setting("--originals", "URL", "Where uploaded files are kept,
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --data and --db, and passes them to the command as `settings`, with --originals and --broker if it has them."""
+    """Adds --data and --db. The command gets them as `settings`, with --originals and --broker if it has those."""
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:

@@ -1,5 +1,6 @@
 """`oomdoctor upload`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -23,7 +24,7 @@ _Labels = dict[str, str]
 )
 @click.pass_context
 def command(
-    ctx: click.Context, paths: tuple[Path, ...], url: str, token: str | None, retry_for: float, **labels: str | None
+    ctx: click.Context, /, paths: tuple[Path, ...], url: str, token: str | None, retry_for: float, **labels: str | None
 ) -> None:
     """Send files, or the evidence in folders, and print each report's address.
 
@@ -45,22 +46,34 @@ def command(
 
 
 def _named(paths: tuple[Path, ...]) -> tuple[list[Path], list[InputError]]:
-    """A folder gives the files that `analyze` would read in it, so that nothing else leaves the machine."""
-    from oomdoctor.pipeline.inputs import gathered
-
     files: list[Path] = []
     problems: list[InputError] = []
     for path in paths:
-        if path.is_fifo() or str(path) == "-":
-            problems.append(InputError(f"{path}: a pipe cannot be sent again after a fault: save it to a file first"))
-            continue
-        with gathered([path]) as found:
-            for item in found or [InputError(f"{path}: no snapshot, bundle or log was found")]:
-                if isinstance(item, InputError):
-                    problems.append(item)
-                else:
-                    files.append((path if path.is_file() else Path(item.file.path)).absolute())
+        for item in _evidence_at(path) or [InputError(f"{path}: no snapshot, bundle or log of a failure was found")]:
+            if isinstance(item, InputError):
+                problems.append(item)
+            else:
+                files.append(item.absolute())
     return files, problems
+
+
+def _evidence_at(path: Path) -> list[Path | InputError]:
+    """Of a folder's texts, only those that show a failure leave the machine."""
+    if os.path.isfile(path):
+        return [path]
+    if str(path) == "-" or (os.path.exists(path) and not os.path.isdir(path)):
+        return [InputError(f"{path}: a stream cannot be sent again after a fault: save it to a file first")]
+    from oomdoctor.pipeline import diagnose
+    from oomdoctor.pipeline.inputs import gathered
+
+    with gathered([path]) as found:
+        return [
+            item if isinstance(item, InputError) else Path(item.file.path)
+            for item in found
+            if isinstance(item, InputError)
+            or not item.is_text
+            or any(diagnosis.cause != "none" for diagnosis in diagnose([item.file]).diagnoses)
+        ]
 
 
 def _unsent(url: str) -> dict[Path, _Labels]:

@@ -16,10 +16,10 @@ from oomdoctor.store.uploads import Upload
 
 
 class Worker:
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, analyst: Analyst | None = None) -> None:
         self._archive = archive
         self._database = archive.database
-        self._analyst = Analyst()
+        self._analyst = analyst or Analyst()
         self._lease = timedelta(seconds=limits.LEASE_SECONDS.value)
 
     def take_next(self) -> bool:

@@ -11,7 +11,7 @@ from oomdoctor.service import logs
 from oomdoctor.service.settings import Settings
 from oomdoctor.store import incidents, uploads
 from oomdoctor.store.columns import now
-from oomdoctor.store.database import Database
+from oomdoctor.store.database import Database, StoreError
 from oomdoctor.store.originals import LocalOriginals, Originals, RemoteOriginals, new_key, storage_faults
 from oomdoctor.store.uploads import Upload
 
@@ -54,9 +54,14 @@ class Archive:
             return known, False
         key = new_key(upload_id, file.name)
         upload = Upload(upload_id, file.digest, file.name, file.size, key, file.project, file.job, now())
-        self.originals.put(file.path, key)
-        if uploads.add(self.database, upload):
-            return upload, True
+        try:
+            self.originals.put(file.path, key)
+            if uploads.add(self.database, upload):
+                return upload, True
+        except StoreError as error:
+            if error.is_full:  # After a lost connection the row may have been committed, so then the file stays.
+                self.originals.remove(key)
+            raise
         self.originals.remove(key)  # Another client sent the same file at the same time.
         return uploads.get(self.database, upload_id) or upload, False
 

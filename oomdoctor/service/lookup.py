@@ -76,7 +76,7 @@ class GroupQuery(Paging):
 
 @dataclass(frozen=True)
 class Entry:
-    """What is known under an incident's id. One that `analyze` stored has no upload, and a pending upload no summary."""
+    """What an id names. An incident that `analyze` stored has no upload, and a pending upload has no summary."""
 
     upload: Upload | None
     summary: IncidentSummary | None

@@ -104,5 +104,5 @@ def _count_between(start: datetime, end: datetime) -> ColumnElement[int]:
 
 def _fetch(database: Database, query: Select[Any]) -> list[Group]:
     with database.reading() as connection:
-        rows = [list(row) for row in connection.execute(query)]
-    return [Group(*(*row[:-TREND_DAYS], row[-TREND_DAYS:])) for row in rows]
+        rows: list[list[Any]] = [[*row[:-TREND_DAYS], list(row[-TREND_DAYS:])] for row in connection.execute(query)]
+    return [Group(*row) for row in rows]

@@ -15,7 +15,7 @@ def is_current(connection: Connection) -> bool:
     """Raises InputError for a store that a later release wrote."""
     if not inspect(connection).has_table(version_table.name):
         return False
-    revision = connection.scalar(select(version_table.c.version_num))
+    revision: str | None = connection.scalar(select(version_table.c.version_num))
     if revision is not None and revision > REVISION:
         raise InputError(
             f"the store was written by a newer oomdoctor (schema {revision}; this release knows up to {REVISION}): "

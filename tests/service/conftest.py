@@ -1,0 +1,69 @@
+from contextlib import closing
+
+import pytest
+from fastapi.testclient import TestClient
+
+from oomdoctor.service.analysis import Worker
+from oomdoctor.service.analyst import Analyst
+from oomdoctor.service.app import create_app
+from oomdoctor.service.archive import Archive
+from oomdoctor.service.context import Service
+from oomdoctor.service.settings import Settings
+from tests.browser import browser, new_page  # noqa: F401
+from tests.servers import db_url, postgresql  # noqa: F401
+
+
+class Site(TestClient):
+    """The application in this process. Uploads stay pending until `work` is called."""
+
+    def __init__(self, archive, analyst, on_loopback=True):
+        super().__init__(create_app(Service(archive, lambda: None, on_loopback)), base_url="http://localhost")
+        self.archive, self.database = archive, archive.database
+        self.worker = Worker(archive, analyst)
+
+    def upload(self, content, name="job.log", headers=None, **fields):
+        return self.post("/api/v1/incidents", files={"file": (name, content)}, data=fields, headers=headers)
+
+    def work(self):
+        while self.worker.take_next():
+            pass
+
+    def diagnosed(self, content, name="job.log", **fields):
+        incident_id = self.upload(content, name, **fields).json()["id"]
+        self.work()
+        return self.get(f"/api/v1/incidents/{incident_id}").json()
+
+    def stored_files(self):
+        folders = (self.archive.scratch, self.archive.scratch.with_name("originals"))
+        return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+
+
+@pytest.fixture(scope="session")
+def analyst():
+    with closing(Analyst()) as process:
+        yield process
+
+
+@pytest.fixture
+def open_site(tmp_path, analyst):
+    def opened(db=None, **options):
+        archives.append(Archive(Settings(tmp_path / "data", db)))
+        return Site(archives[-1], analyst, **options)
+
+    archives = []
+    yield opened
+    for archive in archives:
+        archive.close()
+
+
+@pytest.fixture
+def site(open_site, db_url):  # noqa: F811
+    with open_site(db_url) as client:
+        yield client
+
+
+@pytest.fixture
+def sqlite_site(open_site):
+    """For what does not depend on the database."""
+    with open_site() as client:
+        yield client

@@ -1,0 +1,104 @@
+import json
+from datetime import datetime, timezone
+
+from oomdoctor import pipeline
+from oomdoctor.readers import InputFile
+from oomdoctor.store import incidents
+from tests.service.evidence import SAMPLES, id_of, log
+from tests.store.examples import diagnosis
+from tests.store.examples import site as at
+
+
+def test_an_upload_is_pending_then_done_and_the_same_file_is_one_incident(site):
+    incident_id = id_of(log())
+    receipt = {"id": incident_id, "status": "pending", "url": f"http://localhost/incidents/{incident_id}"}
+    first = site.upload(log())
+    assert (first.status_code, first.json()) == (202, receipt)
+    assert site.get(f"/api/v1/incidents/{incident_id}").json()["status"] == "pending"
+    assert "Diagnosing" in site.get(receipt["url"]).text
+
+    site.work()
+    again = site.upload(log(), "renamed.log")
+    assert (again.status_code, again.json()) == (200, {**receipt, "status": "done"})
+    assert site.get(f"/api/v1/incidents/{incident_id}").json()["diagnosis"]["cause"] == "capacity"
+    assert len(site.get("/api/v1/incidents").json()["items"]) == len(site.stored_files()) == 1
+
+
+def test_the_diagnosis_is_the_one_that_analyze_gives(site):
+    sample = SAMPLES / "growth.oom.zip"
+    (local,) = pipeline.diagnose([InputFile(sample, source=sample.name)]).diagnoses
+    assert site.diagnosed(sample.read_bytes(), sample.name)["diagnosis"] == json.loads(local.to_json())
+
+
+def test_a_bad_file_fails_with_its_reason_and_the_rest_go_on(site):
+    bad = [site.upload(content, "bad.pickle").json()["id"] for content in (b"", b"\x80\x04\x95\xff\xff")]
+    assert site.diagnosed(log())["status"] == "done"
+    for incident_id in bad:
+        state = site.get(f"/api/v1/incidents/{incident_id}").json()
+        assert (state["status"], state["diagnosis"]) == ("failed", None)
+        assert state["error"].startswith("bad.pickle: ")
+        assert "could not be diagnosed" in site.get(state["url"]).text
+    assert f"/incidents/{bad[0]}" in site.get("/").text
+
+
+def test_the_original_comes_back_and_goes_with_its_incident(site):
+    incident = site.diagnosed(log(), "../../größe; 1.log")
+    address = f"/api/v1/incidents/{incident['id']}"
+    download = site.get(f"{address}/original")
+    assert download.content == log()
+    assert download.headers["content-disposition"] == "attachment; filename*=UTF-8''gr%C3%B6%C3%9Fe%3B%201.log"
+
+    assert site.delete(address).status_code == 204
+    assert {site.get(address).status_code, site.get(f"{address}/original").status_code} == {404}
+    assert site.stored_files() == site.get("/api/v1/groups").json()["items"] == []
+    assert site.upload(log()).status_code == 202
+
+
+def test_an_upload_can_name_its_project_and_job(site):
+    origin = site.diagnosed(log(), project="vision", job="1234")["diagnosis"]["origin"]
+    assert (origin["project"], origin["job"], origin["source"]) == ("vision", "1234", "job.log")
+
+
+def test_search_filters_and_paging(site):
+    def day(number):
+        return datetime(2025, 3, number, 23, 30, tzinfo=timezone.utc)
+
+    a, b, c = incidents.save(
+        site.database,
+        [
+            diagnosis("a", time=day(3), project="vision", job="1", host="n1", headline="Holds 90% of it."),
+            diagnosis("b", "capacity", at(function="Größe"), time=day(2), project="vision", job="2", host="n2"),
+            diagnosis("c", time=day(1), project="speech", holder="self.cache"),
+        ],
+    )
+
+    def listed(**query):
+        items = site.get("/api/v1/incidents", params=query).json()["items"]
+        page = site.get("/incidents", params=query).text
+        assert [one for one in (a, b, c) if f'href="/incidents/{one}"' in page] == [item["id"] for item in items]
+        return [item["id"] for item in items]
+
+    assert listed() == listed(q="", cause="", since="") == [a, b, c]
+    assert listed(project="vision") == listed(since="2025-03-02") == listed(per_page=2) == [a, b]
+    assert listed(cause="capacity") == listed(job="2") == listed(host="n2") == listed(q="GRÖSSE") == [b]
+    assert listed(until="2025-03-01") == listed(q="self.cache train.py") == listed(per_page=2, page=2) == [c]
+    assert listed(q="%") == [a]
+    assert listed(q="\0") == listed(project="vision", host="nowhere") == []
+    assert [site.get(f"/api/v1/incidents?per_page={size}").json()["has_more"] for size in (2, 3)] == [True, False]
+    assert site.get("/api/v1/incidents?since=yesterday").status_code == 422
+
+
+def test_a_group_is_resolved_and_reopens_when_the_problem_comes_back(site):
+    group_id = site.diagnosed(log(1))["group_id"]
+    assert site.diagnosed(log(2))["group_id"] == group_id != site.diagnosed(log(function="evaluate"))["group_id"]
+    address = f"/api/v1/groups/{group_id}"
+
+    def open_counts():
+        return sorted(group["incidents"] for group in site.get("/api/v1/groups").json()["items"])
+
+    assert open_counts() == [1, 2]
+    assert site.post(f"{address}/resolve").json()["state"] == "resolved"
+    assert open_counts() == [1]
+    site.diagnosed(log(3))
+    assert (site.get(address).json()["state"], open_counts()) == ("reopened", [1, 3])
+    assert site.post(f"{address}/reopen").json()["state"] == "open"

@@ -1,0 +1,54 @@
+from datetime import timedelta
+
+from oomdoctor.report.html import content_security_policy
+from oomdoctor.store import incidents, search
+from oomdoctor.store.columns import now
+from tests.store.examples import diagnosis
+from tests.store.examples import site as at
+
+MARKUP = '"><script>alert(1)</script>'
+
+
+def test_captured_text_stays_text_on_every_page(sqlite_site):
+    marked = diagnosis(at=at(MARKUP, function=MARKUP), headline=MARKUP, project=MARKUP, job=MARKUP, host=MARKUP)
+    (incident_id,) = incidents.save(sqlite_site.database, [marked])
+    group_id = search.get(sqlite_site.database, incident_id).group_id
+    failed = sqlite_site.diagnosed(b"", "<script>alert(1).log")["id"]
+    pages = ["/", "/groups", f"/groups/{group_id}", f"/incidents?q={MARKUP}", f"/jobs?job={MARKUP}"]
+    pages += [f"/incidents/{one}{tail}" for one in (incident_id, failed) for tail in ("", "/delete")]
+    for address in [*pages, f"/sign-in?next={MARKUP}"]:
+        response = sqlite_site.get(address)
+        assert response.status_code == 200, address
+        assert "&lt;script&gt;" in response.text, address
+        assert "<script>alert" not in response.text, address
+        policy = response.headers["content-security-policy"]
+        assert "default-src 'none'" in policy
+        assert "frame-ancestors 'none'" in policy
+    assert content_security_policy() in sqlite_site.get(f"/incidents/{incident_id}").headers["content-security-policy"]
+
+
+def test_the_ranks_of_a_job_appear_together_led_by_the_first_to_fail(site):
+    def rank(number, outcome, seconds_ago, project="vision"):
+        time = now() - timedelta(seconds=seconds_ago)
+        return diagnosis(f"{project}{number}", outcome=outcome, rank=number, job="7", project=project, time=time)
+
+    ranks = [rank(0, "no_failure", 9), rank(1, "fatal", 1), rank(2, "fatal", 5), rank(3, "fatal", 8, "speech")]
+    first, *_ = incidents.save(site.database, ranks)
+    assert "/jobs?job=7&amp;project=vision" in site.get(f"/incidents/{first}").text
+    assert "2 of 3 ranks ran out of memory. Rank 2 failed first." in site.get("/jobs?job=7&project=vision").text
+    assert site.get("/jobs?job=8").status_code == 404
+
+
+def test_two_incidents_are_compared_with_the_earlier_as_before(sqlite_site):
+    pair = [diagnosis("late"), diagnosis("early", time=now() - timedelta(days=1))]
+    late, early = incidents.save(sqlite_site.database, pair)
+    assert f'href="/incidents/{early}">Before' in sqlite_site.get(f"/compare?id={late}&id={early}").text
+    assert sqlite_site.get(f"/compare?id={late}").status_code == sqlite_site.get("/compare").status_code == 400
+    assert sqlite_site.get(f"/compare?id={late}&id=none").status_code == 404
+
+
+def test_deleting_names_the_other_incidents_of_the_file(sqlite_site):
+    first, second = incidents.save(sqlite_site.database, [diagnosis(), diagnosis(outcome="recovered")])
+    assert f"/incidents?file={first}" in sqlite_site.get(f"/incidents/{second}").text
+    assert "All 2 incidents" in sqlite_site.get(f"/incidents/{second}/delete").text
+    assert "No incident matches" in sqlite_site.post(f"/incidents/{second}/delete").text
