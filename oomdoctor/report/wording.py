@@ -36,7 +36,7 @@ CAUSE_TITLES: dict[Cause, str] = {
     "limit": "The process hit its memory limit",
     "host_memory": "The machine ran out of CPU memory",
     "unknown": "The evidence cannot say why",
-    "none": "No memory problem found",
+    "none": "Nothing looks wrong",
 }
 
 PHASE_NAMES: dict[Phase, str] = {
@@ -83,9 +83,19 @@ def event(diagnosis: Diagnosis) -> str:
     return f"{what} ({rank_list(ranks)})" if ranks else what
 
 
+def title(diagnosis: Diagnosis) -> str:
+    """The cause in plain words, and no surer than the diagnosis is."""
+    plain = CAUSE_TITLES[diagnosis.cause]
+    if diagnosis.cause == "none" and diagnosis.confidence == "low":
+        return "This evidence shows no problem"
+    if diagnosis.confidence == "high" or diagnosis.cause in ("none", "unknown"):
+        return plain
+    return f"{'Most likely' if diagnosis.confidence == 'medium' else 'Best guess'}: {plain[0].lower()}{plain[1:]}"
+
+
 def verdict(diagnosis: Diagnosis) -> str:
     if diagnosis.cause == "none":
-        return "Nothing looks wrong"
+        return title(diagnosis)
     label = "Found" if diagnosis.outcome == "no_failure" else "Cause"
     return f"{label}: {CAUSE_NAMES[diagnosis.cause]} ({diagnosis.confidence} confidence)"
 
@@ -161,7 +171,8 @@ def code_spans(sentence: str) -> list[tuple[str, bool]]:
 
 
 def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """A text that begins with a name from code, such as `empty_cache()`, stays as it is."""
+    return text[:1].upper() + text[1:] if re.match(r"[a-z]+(?:[ ,]|$)", text) else text
 
 
 def account_name(kind: AccountKind, diagnosis: Diagnosis) -> str:
@@ -176,7 +187,9 @@ def moment_name(diagnosis: Diagnosis) -> str:
     """When the accounts and the pictures were taken."""
     if diagnosis.outcome != "no_failure":
         return "at the failure"
-    return "as printed" if diagnosis.origin.evidence == "log" else "at the peak"
+    if diagnosis.origin.evidence == "log":
+        return "as printed"
+    return "in the snapshot" if diagnosis.exhibits and not diagnosis.exhibits.timeline else "at the peak"
 
 
 def site_name(location: Location | None) -> str:

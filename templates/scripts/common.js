@@ -2,13 +2,18 @@
 const chartData = JSON.parse(document.getElementById("chart-data").textContent);
 
 // The same figures as oomdoctor.units.format_bytes.
+const decimals = [0, 1, 2].map((digits) => {
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  return new Intl.NumberFormat("en", { ...options, roundingMode: "halfEven", useGrouping: false });
+});
+
 function formatBytes(size) {
-  if (size >= 2 ** 40) return `${(size / 2 ** 40).toFixed(2)} TiB`;
-  if (size >= 2 ** 30) return `${(size / 2 ** 30).toFixed(2)} GiB`;
+  if (size >= 2 ** 40) return `${decimals[2].format(size / 2 ** 40)} TiB`;
+  if (size >= 2 ** 30) return `${decimals[2].format(size / 2 ** 30)} GiB`;
   for (const [unit, name] of [[2 ** 20, "MiB"], [2 ** 10, "KiB"]]) {
-    if (size >= unit) return `${(size / unit).toFixed(size >= 100 * unit ? 0 : 1)} ${name}`;
+    if (size >= unit) return `${decimals[size >= 100 * unit ? 0 : 1].format(size / unit)} ${name}`;
   }
-  return `${size.toFixed(0)} B`;
+  return `${decimals[0].format(size)} B`;
 }
 
 function element(tag, className, text = "") {

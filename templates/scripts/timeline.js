@@ -141,7 +141,7 @@ class Timeline {
       const base = this.allocated[this.restingIndex];
       const [foot, head] = [base, base + requested].map((size) => Math.max(box.top, plot.valToPos(size, "y", true)));
       rule([x, foot], [x, head], themed("request"), 9);
-      const label = requested ? `out of memory: asked for ${formatBytes(requested)} more` : "out of memory";
+      const label = requested && box.width > 560 * scale ? `out of memory: asked for ${formatBytes(requested)} more` : "out of memory";
       write(label, x, box.top, themed("request"), x > box.left + box.width / 2 ? "right" : "left");
     }
     pen.restore();
@@ -151,7 +151,7 @@ class Timeline {
     const entry = (mark, name) => {
       const item = element("li", "");
       item.title = name;
-      item.append(mark, element("span", "name", name), element("span", "number"));
+      item.append(mark, element("span", "number"), element("span", "name", name));
       return item;
     };
     const bands = this.bands.map((band) => {
@@ -161,7 +161,7 @@ class Timeline {
     });
     const entries = [entry(element("span", "rule"), "reserved"), ...bands.reverse()];
     this.root.querySelector(".legend").replaceChildren(...entries);
-    this.cells = entries.map((item) => item.lastChild);
+    this.cells = entries.map((item) => item.querySelector(".number"));
   }
 
   show(index) {

@@ -12,8 +12,7 @@ from oomdoctor.units import format_bytes
 # A request that overshoots by more than this share of the card is cut short, so that the card stays readable.
 MAX_OVERHANG = 0.6
 THINNEST = 0.003
-FITS_SIZE = 0.09
-FITS_NAME = 0.33
+CHARACTER_WIDTH = 0.0095  # in the narrowest window that shows labels
 
 MEANINGS: dict[AccountKind, str] = {
     "weights": "The model's parameters and buffers.",
@@ -130,9 +129,8 @@ def gauges(diagnosis: Diagnosis) -> list[Gauge]:
 
 
 def _label(name: str, size: int, width: float) -> str:
-    if width >= FITS_NAME:
-        return f"{name} {format_bytes(size)}"
-    return format_bytes(size) if width >= FITS_SIZE else ""
+    labels = (f"{name} {format_bytes(size)}", format_bytes(size), "")
+    return next(label for label in labels if len(label) * CHARACTER_WIDTH <= width)
 
 
 def _request(start: int, size: int, span: int) -> Request:

@@ -11,6 +11,8 @@ from oomdoctor.report.printable import printable
 
 # The CUDA context takes less than this share of any card. More deserves a line of its own.
 NOTABLE_OUTSIDE = 0.1
+# The card's size would flatten the picture of a run that stays below this share of it.
+FAR_BELOW = 0.3
 
 
 def timeline_data(diagnosis: Diagnosis, exhibits: Exhibits, timeline: Timeline) -> dict[str, Any]:
@@ -30,7 +32,7 @@ def timeline_data(diagnosis: Diagnosis, exhibits: Exhibits, timeline: Timeline) 
         "moments": timeline.moments,
         "seconds": timeline.seconds,
         "reserved": timeline.reserved,
-        "ceilings": _ceilings(diagnosis),
+        "ceilings": _ceilings(diagnosis) if _is_near_a_ceiling(diagnosis, timeline) else [],
         "requested": diagnosis.figures.requested if diagnosis.outcome != "no_failure" else None,
         "iterations": timeline.iterations,
         "iterationStride": timeline.iteration_stride,
@@ -76,6 +78,11 @@ def _roles(diagnosis: Diagnosis, calls: list[Call]) -> list[str]:
         return "user" if call.is_user or (is_installed and in_package) else "library"
 
     return [role(call) for call in calls]
+
+
+def _is_near_a_ceiling(diagnosis: Diagnosis, timeline: Timeline) -> bool:
+    room = diagnosis.figures.limit or diagnosis.figures.capacity or 0
+    return diagnosis.outcome != "no_failure" or max(timeline.reserved) > FAR_BELOW * room
 
 
 def _ceilings(diagnosis: Diagnosis) -> list[tuple[str, int]]:

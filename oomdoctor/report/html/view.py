@@ -61,6 +61,8 @@ class ReportView:
         self.source = _source_lines(self.site) if self.site else []
         failed_at = diagnosis.failed_at
         self.last_straw = failed_at if failed_at and self.site and not _same_line(failed_at, self.site) else None
+        self.site_is_innocent = self.site is not None and diagnosis.cause in ("external", "limit")
+        self.holder_steps = [step.partition(": ")[::2] for step in self.lead.holder_steps] if self.lead else []
         self.tone = wording.tone(diagnosis)
         self.context = _context(diagnosis)
         self.facts = _facts(diagnosis)
@@ -96,7 +98,7 @@ class ReportView:
         content = {
             "timeline": self.timeline or self.growth,
             "stacks": self.sites,
-            "tensors": self.tensors or (self.lead and self.lead.holder_steps),
+            "tensors": self.tensors or self.holder_steps,
             "segments": self.drawn_map,
             "replay": diagnosis.replay and diagnosis.replay.replays,
             "fixes": diagnosis.fixes[1:] or diagnosis.unhelpful,
