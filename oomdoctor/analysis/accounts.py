@@ -38,7 +38,7 @@ _BY_ROLE: dict[str, AccountKind] = {
     "gradient": "gradients",
     "optimizer_state": "optimizer_state",
 }
-_CUBLAS_WORKSPACE = 8_519_680  # No tensor is likely to have this size by chance.
+_CUBLAS_WORKSPACE = 8_519_680  # Few tensors have this size by chance, and those come in numbers.
 _ROUND_WORKSPACES = (MIB, 32 * MIB, 128 * MIB)  # cuBLASLt; cuBLAS on Hopper and later; ROCm
 _WORKSPACES_PER_SIZE = 2  # One for the main thread, one for the autograd thread.
 
@@ -48,9 +48,8 @@ def classify(
 ) -> Ints:
     """Each row of `Lifetimes` as an index into KINDS. Later lines rest on better evidence, and override."""
     kinds = np.array([CODE[_BY_PURPOSE[purpose]] for purpose in Purpose])[history.purpose]
-    kinds[survivors.one_off | (history.made_for(Purpose.DIRECT) & (history.lifetimes.born == BEFORE_HISTORY))] = CODE[
-        "unattributed"
-    ]
+    of_unknown_age = history.made_for(Purpose.DIRECT) & (history.lifetimes.born == BEFORE_HISTORY)
+    kinds[survivors.one_off | of_unknown_age] = CODE["unattributed"]
     kinds[survivors.earlier] = CODE["earlier_iterations"]
     kinds[_gradients(history, survivors, exactly="gradient" in roles)] = CODE["gradients"]
     kinds[_workspaces(history, iterations, survivors)] = CODE["workspaces"]
@@ -99,7 +98,11 @@ def _gradients(history: History, survivors: Survivors, exactly: bool) -> Mask:
 
 def _workspaces(history: History, iterations: Iterations, survivors: Survivors) -> Mask:
     lifetimes = history.lifetimes
-    found = lifetimes.requested == _CUBLAS_WORKSPACE
+    found = history.alive & (lifetimes.requested == _CUBLAS_WORKSPACE)
+    found &= (
+        np.bincount(lifetimes.stack[found], minlength=len(history.calls.frames))[lifetimes.stack]
+        <= _WORKSPACES_PER_SIZE
+    )
     # A workspace is made once and never replaced, unlike a tensor that merely lives into the next iteration.
     lasting = survivors.earlier & ~survivors.rising & (lifetimes.born < iterations.start_of(len(iterations) - 2))
     lasting &= history.made_for(Purpose.BACKWARD) | history.calls.weighted_layer[lifetimes.stack]

@@ -76,7 +76,8 @@ class Facts:
 
     @cached_property
     def survivors(self) -> Survivors:
-        return find_survivors(self.history, self.iterations)
+        passes = self.history.alive & self.history.made_for(Purpose.FORWARD)
+        return find_survivors(self.history, self.iterations, self.live.in_abandoned_graphs(passes))
 
     @cached_property
     def leftovers(self) -> list[Leftover]:
@@ -141,9 +142,10 @@ class Facts:
 
     @cached_property
     def outlook(self) -> Outlook:
-        traced = self.failure is not None and self.failure.oom is not None
-        precedent = find_precedent(self.history, self.iterations, self.failing_stack_index) if traced else None
-        return Outlook(self.room, precedent)
+        if not (self.failure and self.failure.oom):
+            return Outlook(self.room, None)
+        stack, size = self.failing_stack_index, self.room.requested
+        return Outlook(self.room, find_precedent(self.history, self.iterations, stack, size))
 
     @cached_property
     def last_good(self) -> Mask:

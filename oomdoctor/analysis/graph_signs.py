@@ -21,8 +21,7 @@ def held_by_graphs(live: LiveObjects, history: History, rows: Mask) -> Mask | No
     holders = live.holders(rows)
     if 2 * sum(holder.bytes for holder in holders) <= history.lifetimes.size[rows].sum():
         return None
-    addresses = [address for holder in holders if holder.through_graph for address in holder.addresses]
-    return rows & np.isin(history.lifetimes.address, addresses)
+    return rows & live.held_by(holder for holder in holders if holder.through_graph)
 
 
 def looks_like_graphs(history: History, iterations: Iterations, survivors: Survivors, rows: Mask) -> Mask:
@@ -56,17 +55,19 @@ def _keeps_intermediates(history: History, iterations: Iterations, survivors: Su
         passes = max((trend.iterations for trend in survivors.trends if trend.stack in stacks), default=1)
         return len(stacks) > 1 or np.count_nonzero(kept) >= (_MIN_BLOCKS_PER_PASS - 0.5) * passes
 
-    # Judge by the earliest pass that the history holds whole: the latest may have extra holders.
+    # Judge by the pass that left most. The latest is passed over if possible: the loop's variables hold more of it.
     numbers = iterations.number(lifetimes.born[traced])
-    number = np.unique(numbers)[:2][-1]
+    left = np.bincount(numbers, lifetimes.size[traced])
+    number = int(left[:-1].argmax()) if 2 * left[:-1].max(initial=0) > left[-1] else len(left) - 1
     span = (lifetimes.born >= iterations.start_of(number)) & (lifetimes.born < iterations.start_of(number + 1))
     made = np.flatnonzero(span & (history.position == history.position[traced[0]]))
-    remains = made[kept[made]]
-    if not len(remains) or lifetimes.size[remains].sum() < _MIN_KEPT_SHARE * lifetimes.size[made].sum():
+    remains, total = made[kept[made]], lifetimes.size[made].sum()
+    if lifetimes.size[remains].sum() < _MIN_KEPT_SHARE * total:
         return False
     # A graph keeps what goes into a layer. Only what comes out of layers is what hooks collect.
     is_layer_output = calls.weighted_layer[lifetimes.stack]
-    if is_layer_output[remains].all() and not is_layer_output[made].all():
+    other_results = lifetimes.size[made[~is_layer_output[made]]].sum()
+    if is_layer_output[remains].all() and other_results >= _MIN_KEPT_SHARE * total:
         return False
     if len(remains) >= _MIN_BLOCKS_PER_PASS:
         return True

@@ -44,7 +44,7 @@ class History:
     @cached_property
     def layer_count(self) -> int:
         """About how many layers with weights there are. No single pass runs through more than these."""
-        sizes = self.lifetimes.requested[self.weights]
+        sizes = self.lifetimes.requested[self.weights | (self.alive & self.made_for(Purpose.MODEL_COPY))]
         before = np.maximum(np.roll(sizes, 1), np.roll(sizes, 2))
         return int(np.count_nonzero(sizes * _BIAS_RATIO > before))
 

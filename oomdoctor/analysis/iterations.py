@@ -76,28 +76,41 @@ def _by_position(history: History, visits: Visits) -> Ints:
 def _cut(history: History, visits: Visits, anchors: Mask, inner: set[int]) -> Ints:
     """The visits that begin iterations. An inner position comes round only after a backward pass."""
     backward_count = np.cumsum(visits.purpose == Purpose.BACKWARD).tolist()
-    rank = _source_order(history)[visits.position]
+    ranks_of_positions = _source_order(history)
+    rank = ranks_of_positions[visits.position]
     rank[np.isin(visits.purpose, (Purpose.BACKWARD, Purpose.OPTIMIZER_STATE, Purpose.OPTIMIZER_TEMPORARY))] = 2**62
     ranks = rank.tolist()
     starts: list[int] = []
     seen: dict[int, int] = {}
     usual: set[int] = set()
+    openers: set[int] = set()
     last = 0
     for visit, position in zip(np.flatnonzero(anchors).tolist(), visits.position[anchors].tolist(), strict=True):
         since = seen.get(position)
         if since is not None and position in inner and backward_count[since] == backward_count[visit]:
             since = None
+        elif since is None and seen and position in openers and visits.enters_model[visit]:
+            since = last  # The main loop resumes after an interlude, as training does after validation.
         elif since is None and usual and position not in usual and usual <= seen.keys():
-            # Another loop follows a finished step, as validation follows training.
-            since = last if backward_count[last] < backward_count[visit] else None
+            since = last if backward_count[last] < backward_count[visit] else None  # An interlude follows a step.
         if since is not None:
-            # A loop's body begins at its topmost line, which may lie before the call of the model.
-            start = min(range(visit, since, -1), key=ranks.__getitem__) if position in seen else visit
+            start = _top_of_the_loop(ranks, since, visit, position in seen)
             starts.append(start)
             usual = {each for each, when in seen.items() if when < start}
+            if backward_count[start] > backward_count[starts[-2] if len(starts) > 1 else 0] and usual:
+                openers.add(min(usual, key=ranks_of_positions.__getitem__))
             seen = {each: when for each, when in seen.items() if when >= start}
         seen[position] = last = visit
     return np.array(starts, np.int64)
+
+
+def _top_of_the_loop(ranks: list[int], since: int, visit: int, has_come_round: bool) -> int:
+    """A loop's body begins at its topmost line, which may lie before the call of the model."""
+    if has_come_round:
+        return min(range(visit, since, -1), key=ranks.__getitem__)
+    while visit - 1 > since + 1 and ranks[visit - 1] < ranks[visit]:
+        visit -= 1
+    return visit
 
 
 def _source_order(history: History) -> Ints:

@@ -16,6 +16,7 @@ Kind = Literal["checkpoint", "model", "exception", "tensor"]
 
 # Smaller one-off tensors are the masks, tables and constants that every program has.
 _MIN_SHARE = 0.05
+_MAX_HOLDERS = 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def find_leftovers(history: History, survivors: Survivors, live: LiveObjects) ->
         ("exception", _of_a_failed_attempt(history, live)),
         ("checkpoint", _loaded_beside_the_model(history, live)),
         *(("model", rows) for rows in _earlier_models(history, live)),
-        *(("tensor", rows) for rows in _one_offs(history, survivors)),
+        *(("tensor", rows) for rows in _one_offs(history, survivors, live)),
     ]
     for kind, rows in candidates:
         rows = rows & ~taken
@@ -54,8 +55,7 @@ def _of_a_failed_attempt(history: History, live: LiveObjects) -> Mask:
     lifetimes = history.lifetimes
     working = history.alive & history.made_for(Purpose.FORWARD, Purpose.DIRECT) & ~history.weights
     if live.known:
-        held = [holder for holder in live.holders(working) if holder.via == "exception"]
-        return working & np.isin(lifetimes.address, [address for holder in held for address in holder.addresses])
+        return working & live.held_by(holder for holder in live.holders(working) if holder.via == "exception")
     ooms = np.flatnonzero(history.device.events.action[: history.end] == Action.OOM)
     rows = np.zeros(len(lifetimes), bool)
     for moment in ooms[-8:].tolist():
@@ -106,8 +106,12 @@ def _replaced_model(history: History) -> Mask:
     return older & (history.weights | history.made_for(Purpose.OPTIMIZER_STATE, Purpose.BACKWARD))
 
 
-def _one_offs(history: History, survivors: Survivors) -> Iterator[Mask]:
-    """Grouped by the line of the driving code that made them."""
-    totals = np.bincount(history.position[survivors.one_off], history.lifetimes.size[survivors.one_off])
-    for position in np.argsort(-totals)[:4].tolist():
-        yield survivors.one_off & (history.position == position)
+def _one_offs(history: History, survivors: Survivors, live: LiveObjects) -> Iterator[Mask]:
+    """By the variable that holds them. Where none is known, the large ones together."""
+    if live.known:
+        for holder in live.holders(survivors.one_off)[:_MAX_HOLDERS]:
+            yield survivors.one_off & live.held_by([holder])
+    else:
+        size = history.lifetimes.size
+        totals = np.bincount(history.position, size * survivors.one_off)
+        yield survivors.one_off & (totals[history.position] > _MIN_SHARE * size[history.alive].sum())

@@ -8,6 +8,7 @@ from oomdoctor.analysis.history import History
 from oomdoctor.analysis.iterations import Iterations
 from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.analysis.room import Room
+from oomdoctor.model.allocator import BLOCK_STEP
 
 # A heap is never packed perfectly: a plan is called enough only if it leaves this much of the card free.
 _MARGIN = 0.06
@@ -24,9 +25,6 @@ class Precedent:
     """Allocated bytes just after it."""
     peak: int
     """The most that was allocated from there to that iteration's end."""
-    floor: int
-    """Allocated bytes when that iteration began."""
-    iterations_ago: int
 
 
 @dataclass(frozen=True)
@@ -49,21 +47,26 @@ class Outlook:
     def is_enough(self, saves: int, needed: int | None = None) -> bool | None:
         """Whether the iteration gets through with `saves` bytes less in use. None where the evidence stops."""
         usable = self.room.usable
-        needed = needed or self.needed
-        if max(self.room.wanted, needed or 0) - saves > usable:
+        # How the rest of an iteration scales with one request is a guess, so it never rules a remedy out.
+        rest = int((self.precedent.peak - self.precedent.level) * min(1.0, self.scale)) if self.precedent else 0
+        if (needed or self.room.wanted + rest) - saves > usable:
             return False
+        needed = needed or self.needed
         if needed is None:
             return None
         has_passed_before = self.precedent is not None and needed - saves < self.precedent.peak and self.scale <= ALIKE
         return True if needed - saves <= usable * (1 - _MARGIN) or has_passed_before else None
 
 
-def find_precedent(history: History, iterations: Iterations, failing_stack: int) -> Precedent | None:
+def find_precedent(history: History, iterations: Iterations, failing_stack: int, requested: int) -> Precedent | None:
     lifetimes = history.lifetimes
     started = iterations.start_of(len(iterations))
     same = history.traced & (lifetimes.stack == failing_stack)
     if history.calls.purpose[failing_stack] in (Purpose.WEIGHTS, Purpose.LOADED) or not len(iterations):
         return None
+    same_size = same & (np.abs(lifetimes.requested - requested) < BLOCK_STEP)
+    if (same_size & (lifetimes.born < started)).any():
+        same = same_size
     earlier = np.flatnonzero(same & (lifetimes.born < started))
     if not len(earlier):
         return None
@@ -71,12 +74,10 @@ def find_precedent(history: History, iterations: Iterations, failing_stack: int)
     then = earlier[numbers == numbers[-1]]
     # A stack recurs for each layer, so count how far the failing iteration had come.
     row = then[min(int(np.count_nonzero(same & (lifetimes.born >= started))), len(then) - 1)]
-    begin, end = iterations.start_of(int(numbers[-1])), iterations.start_of(int(numbers[-1]) + 1)
+    end = iterations.start_of(int(numbers[-1]) + 1)
     after = int(lifetimes.born[row]) + 1
     return Precedent(
         requested=int(lifetimes.size[row]),
         level=int(history.allocated[after]),
         peak=int(history.allocated[after : end + 1].max()),
-        floor=int(history.allocated[begin]),
-        iterations_ago=len(iterations) - int(numbers[-1]),
     )

@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
-from oomdoctor.model.frames import Frame, Stack, library_path
+from oomdoctor.model.frames import Frame, Stack, is_user, library_path
 
 
 class Purpose(IntEnum):
@@ -20,6 +20,9 @@ class Purpose(IntEnum):
     COMMUNICATION = 9
     NO_FRAMES = 10  # older than the recording, or made by the autograd thread
 
+
+SET_UP = (Purpose.WEIGHTS, Purpose.MODEL_COPY, Purpose.LOADED, Purpose.OPTIMIZER_STATE, Purpose.COMMUNICATION)
+"""What is made once and meant to stay."""
 
 _LAYERS = r"torch/nn/modules/|transformers/|diffusers/|timm/|torchvision/|peft/|bitsandbytes/|vllm/"
 
@@ -50,16 +53,16 @@ _WEIGHTED_LAYER = re.compile(r"torch/nn/modules/(linear|conv|rnn|sparse)\.py|tra
 
 
 def purposes_of(stacks: list[Stack]) -> list[Purpose]:
-    """As `purpose_of`, and a tensor that a constructor makes beside its layers is a weight too."""
+    """As `purpose_of`, and a tensor that a constructor itself makes beside its layers is a weight too."""
     purposes = [purpose_of(stack) for stack in stacks]
-    constructions = [_construction(stack) for stack in stacks]
-    models = {
-        line for line, purpose in zip(constructions, purposes, strict=True) if line and purpose == Purpose.WEIGHTS
-    }
-    return [
-        Purpose.WEIGHTS if purpose == Purpose.DIRECT and line in models else purpose
-        for line, purpose in zip(constructions, purposes, strict=True)
-    ]
+    pairs = list(zip(stacks, purposes, strict=True))
+    models = {_construction(stack) for stack, purpose in pairs if purpose == Purpose.WEIGHTS}
+
+    def is_weight(stack: Stack) -> bool:
+        own = next(filter(is_user, stack), None)
+        return own is not None and own.function == "__init__" and _construction(stack) in models
+
+    return [Purpose.WEIGHTS if purpose == Purpose.DIRECT and is_weight(stack) else purpose for stack, purpose in pairs]
 
 
 def _construction(stack: Stack) -> Frame | None:
@@ -76,6 +79,8 @@ def purpose_of(stack: Stack) -> Purpose:
         return Purpose.BACKWARD
     if any(frame.function == "from_pretrained" for frame in stack):
         return Purpose.WEIGHTS
+    if signs and signs[0] == Purpose.MODEL_COPY and any(_is_library_constructor(frame) for frame in stack):
+        return Purpose.WEIGHTS  # Layers such as TransformerEncoder clone their blocks.
     if signs and not (signs[0] == Purpose.WEIGHTS and _is_built_inside_forward(stack)):
         return signs[0]
     if outermost_module_call(stack) is not None:
@@ -110,6 +115,10 @@ def _sign(file: str, function: str) -> Purpose | None:
         return None
     matches = (purpose for where, name, purpose in _COMPILED_SIGNS if where.match(path) and name.fullmatch(function))
     return next(matches, None)
+
+
+def _is_library_constructor(frame: Frame) -> bool:
+    return frame.function == "__init__" and _sign(frame.file, frame.function) == Purpose.WEIGHTS
 
 
 def _starts_in_autograd(stack: Stack) -> bool:

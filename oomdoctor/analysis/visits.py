@@ -9,7 +9,7 @@ from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.model.snapshot import Ints, Mask
 
 # A layer allocates up to four times a call: its output, and autocast's copies of input, weight and bias.
-_ALLOCATIONS_PER_LAYER = 4
+ALLOCATIONS_PER_LAYER = 4
 _ALLOCATIONS_PER_LINE = 8
 
 
@@ -58,7 +58,11 @@ def _repeats_within_visits(history: History, rows: Ints, first: Ints) -> list[in
     stack, size = history.lifetimes.stack[rows], history.lifetimes.requested[rows]
     stop = np.append(first[1:], len(rows))
     layer_calls = np.add.reduceat(history.calls.weighted_layer[stack].astype(np.int64), first)
-    too_long = history.in_model[rows[first]] & (layer_calls > _ALLOCATIONS_PER_LAYER * history.layer_count)
+    too_long = history.in_model[rows[first]] & (layer_calls > ALLOCATIONS_PER_LAYER * history.layer_count)
+    # A stretch that a backward pass follows is one forward pass, however long, and so are its like.
+    passes = np.flatnonzero(history.in_model[rows[first]] | (history.purpose[rows[first]] == Purpose.BACKWARD))
+    too_long[passes[:-1][history.purpose[rows[first[passes[1:]]]] == Purpose.BACKWARD]] = False
+    too_long &= ~np.isin(history.position[rows[first]], history.position[rows[first[:-1][~too_long[:-1]]]])
     repeats: list[int] = []
     for visit in np.flatnonzero(too_long).tolist() if history.layer_count else []:
         span = slice(first[visit], stop[visit])

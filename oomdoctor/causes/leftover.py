@@ -29,7 +29,9 @@ class LeftoverVerdict(Verdict):
 
 
 def examine(facts: Facts) -> Verdict | None:
-    verdicts = [_judge(facts, leftover) for leftover in facts.leftovers]
+    # One that would not even make room for the request is beside the point.
+    missing = facts.room.wanted - facts.room.usable
+    verdicts = [_judge(facts, leftover) for leftover in facts.leftovers if facts.bytes_of(leftover.rows) >= missing]
     return max(verdicts, key=lambda verdict: (verdict.leads, verdict.weight), default=None)
 
 

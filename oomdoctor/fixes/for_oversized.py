@@ -27,15 +27,13 @@ def for_oversized_request(facts: Facts, verdict: Verdict, libraries: Libraries) 
         return [Fix(id="check_shapes", text=text, saves=size, code=code, changes_results=True), *fixes]
     if verdict.pairs or verdict.broadcast or not (verdict.samples or verdict.earlier_size):
         text = f"Check the shapes{place}: an unintended broadcast, such as [N, 1] against [N], makes such a tensor."
-        is_square = verdict.pairs is not None and len(verdict.pairs.shape) == 2 and not verdict.pairs.operand
-        fixes.insert(0 if is_square and "loss" in _inner_functions(facts) else 1, Fix(id="check_shapes", text=text))
+        # With no shapes to go by, a square matrix from an operation that is not about pairs is most often that slip.
+        is_square = verdict.pairs is not None and verdict.pairs.operand is None
+        is_about_pairs = any(frame.function.endswith("dist") for frame in facts.failing_stack[:2])
+        fixes.insert(0 if is_square and not is_about_pairs else 1, Fix(id="check_shapes", text=text))
     if leaner := leaner_operator(facts, libraries):
         fixes.insert(0, leaner)
     return fixes
-
-
-def _inner_functions(facts: Facts) -> str:
-    return " ".join(frame.function for frame in facts.failing_stack[:2])
 
 
 def _in_pieces(facts: Facts, verdict: OversizedVerdict) -> Fix:

@@ -1,0 +1,95 @@
+"""Finds leaks that are older than the history. Live blocks keep their stacks, so their number still tells."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from oomdoctor.analysis.history import History
+from oomdoctor.analysis.iterations import Iterations
+from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.analysis.trends import MIN_GENERATIONS, Trend
+from oomdoctor.analysis.visits import ALLOCATIONS_PER_LAYER
+from oomdoctor.model.frames import Stack
+from oomdoctor.model.snapshot import Ints, Mask
+
+_MIN_PILE = 8  # Like blocks that count as a pile when nothing else speaks for one.
+
+
+def inferred_trends(history: History, iterations: Iterations, untraced: Mask) -> tuple[list[Trend], Mask]:
+    """The trends among `untraced` blocks, and the blocks that belong to them."""
+    lifetimes = history.lifetimes
+    candidates = history.alive & history.made_for(Purpose.DIRECT, Purpose.FORWARD) & ~history.weights
+    counts = np.bincount(lifetimes.stack[candidates], minlength=len(history.calls.frames))
+    old_rows = np.flatnonzero(untraced & candidates)
+    old_stacks = lifetimes.stack[old_rows]
+    passes_by_stack = dict(_piles(history, iterations, counts, np.unique(old_stacks).tolist()))
+    trends, piled = [], np.zeros(len(lifetimes), bool)
+    for stack, passes in passes_by_stack.items():
+        # The latest pass may still be running.
+        rows = old_rows[old_stacks == stack][: counts[stack] - counts[stack] // passes]
+        if len(rows) and not _is_a_queue(history, iterations, stack):
+            piled[rows] = True
+            size = int(lifetimes.size[rows].sum())
+            trends.append(Trend(stack, size, size // (passes - 1), passes - 1, False, ongoing=True, observed=False))
+    return trends, piled
+
+
+def _piles(history: History, iterations: Iterations, counts: Ints, stacks: list[int]) -> Iterator[tuple[int, int]]:
+    """Each stack whose live blocks are too many for one pass, with the number of passes."""
+    calls = history.calls
+    direct = [stack for stack in stacks if calls.purpose[stack] == Purpose.DIRECT and counts[stack] >= MIN_GENERATIONS]
+    for position in np.flatnonzero(calls.enters_model).tolist():
+        inside = [stack for stack in stacks if calls.position[stack] == position]
+        offsets = {stack: _lines_after(calls.frames[stack], calls.position_frames[position]) for stack in direct}
+        beside = {stack: offset for stack, offset in offsets.items() if offset is not None}
+        # A loss or a prediction is made once a pass, and so is the model's output.
+        once = [
+            counts[stack] for stack, offset in beside.items() if offset >= 0 and (inside or counts[stack] >= _MIN_PILE)
+        ]
+        once += [counts[stack] for stack in _outputs(history, iterations, position) if counts[stack] > MIN_GENERATIONS]
+        # So is a batch. Batches may also be loaded ahead, but then no layer's count would match theirs.
+        once += [
+            counts[stack] for stack in beside if np.any(np.abs(counts[inside] - counts[stack]) <= 1) and len(inside) > 1
+        ]
+        passes = int(max(once, default=0))
+        if (
+            not passes
+            and inside
+            and counts[inside].min() >= MIN_GENERATIONS
+            and _outnumber_layers(history, counts[inside])
+        ):
+            passes = int(counts[inside].min())
+        if passes:
+            yield from ((stack, passes) for stack in [*inside, *beside] if counts[stack] >= passes - 1)
+
+
+def _outnumber_layers(history: History, counts: Ints) -> bool:
+    return bool(history.layer_count and counts.max() > max(_MIN_PILE, ALLOCATIONS_PER_LAYER * history.layer_count))
+
+
+def _outputs(history: History, iterations: Iterations, position: int) -> list[int]:
+    """The stack that ended a call of the model, if it ran once while the layers' stacks came round."""
+    visits = iterations.visits
+    for visit in np.flatnonzero(visits.position[:-1] == position)[-1:].tolist():
+        stacks = history.lifetimes.stack[visits.rows[visits.first[visit] : visits.first[visit + 1]]]
+        counts = np.bincount(stacks)
+        if counts[stacks[-1]] == 1 and (np.median(counts[stacks]) > 1 or visit > 0):
+            return [int(stacks[-1])]
+    return []
+
+
+def _lines_after(own: Stack, call: Stack) -> int | None:
+    """How far after a call of the model an allocation stands, where their stacks part in one function."""
+    for mine, theirs in zip(reversed(own), reversed(call), strict=False):
+        if mine != theirs:
+            same_function = (mine.file, mine.function) == (theirs.file, theirs.function)
+            return mine.line - theirs.line if same_function else None
+    return 0
+
+
+def _is_a_queue(history: History, iterations: Iterations, stack: int) -> bool:
+    """The history shows this stack's blocks being kept for a while, and yet no rise: old ones make way for new."""
+    lifetimes = history.lifetimes
+    kept = history.alive & history.traced & (lifetimes.stack == stack)
+    outlived = (lifetimes.born[kept] < iterations.start_of(len(iterations) - 1)).any()
+    return len(iterations) >= MIN_GENERATIONS and bool(outlived)
