@@ -13,6 +13,7 @@ NULLGPU = Path(__file__).parent / "nullgpu" / "run"
 SCENARIOS = Path(__file__).parent / "scenarios"
 ON_REAL_GPU = os.environ.get("OOMDOCTOR_TEST_GPU") == "real"
 PYTHON = os.environ.get("OOMDOCTOR_TEST_PYTHON", sys.executable)
+BORROWS_CHECKOUT = sys.executable != PYTHON
 TIMEOUT_SECONDS = 600
 
 
@@ -33,7 +34,7 @@ def command(*args):
 
 def environment(extra=None):
     """OOMDOCTOR_TEST_PYTHON needs only torch: it takes oomdoctor from the checkout, and leaves analysis to us."""
-    borrowed = {} if sys.executable == PYTHON else {"PYTHONPATH": str(CHECKOUT), "OOMDOCTOR_PYTHON": sys.executable}
+    borrowed = {"PYTHONPATH": str(CHECKOUT), "OOMDOCTOR_PYTHON": sys.executable} if BORROWS_CHECKOUT else {}
     given = {name: str(value) for name, value in (extra or {}).items()}
     return {**os.environ, "OOMDOCTOR_DEBUG": "1", **borrowed, **given}
 

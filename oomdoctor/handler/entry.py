@@ -30,6 +30,7 @@ def install(
     upload_url: str | None = None,
     token: str | None = None,
     project: str | None = None,
+    host_reserve_mib: int | None = None,
 ) -> None:
     """Records where GPU memory goes, and writes a bundle and a diagnosis if it runs out.
 
@@ -46,6 +47,7 @@ def install(
         upload_url: An oomdoctor service to send bundles to. Without it nothing leaves the machine.
         token: The token for that service.
         project: A name to file the bundles under.
+        host_reserve_mib: Write a bundle when less host memory than this is left. By default about a twentieth of it.
     """
     given = dict(locals())
     global _options, _installed

@@ -59,8 +59,8 @@ class Sighting(NamedTuple):
 
 
 def recognise(error: BaseException) -> Sighting | None:
-    # From `args`, since `str()` would run the program's code.
-    text = " ".join(part for part in error.args if type(part) is str)
+    # Both `str(error)` and `error.args` can run the program's code.
+    text = " ".join(part for part in vars(BaseException)["args"].__get__(error) if type(part) is str)
     kind = next((kind for kind, sign in _SIGNS.items() if re.search(sign, text)), None)
     if isinstance(error, MemoryError):
         kind = kind or Kind.HOST

@@ -5,15 +5,15 @@ import os
 import tokenize
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 from oomdoctor.handler import limits
-from oomdoctor.handler.allocator import Snapshot
 from oomdoctor.model.frames import Frame, is_user
 
 _ALLOCATING = frozenset(("alloc", "segment_alloc", "segment_map", "oom"))
 
 
-def frames_in(snapshot: Snapshot) -> Iterator[Frame]:
+def frames_in(snapshot: dict[str, Any]) -> Iterator[Frame]:
     """Each distinct frame that allocated, those of live blocks first."""
     blocks = [block for segment in snapshot["segments"] for block in (segment, *segment["blocks"])]
     events = [event for trace in snapshot["device_traces"] for event in trace if event["action"] in _ALLOCATING]
