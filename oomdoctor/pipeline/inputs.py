@@ -11,9 +11,11 @@ from typing import IO
 
 from oomdoctor import limits
 from oomdoctor.errors import InputError
+from oomdoctor.model import bundle
 from oomdoctor.pipeline.child import Allowance, Job
 from oomdoctor.pipeline.child.inside import Work
 from oomdoctor.readers import relevance, streams
+from oomdoctor.readers.archives import open_folder
 from oomdoctor.readers.files import InputFile, about, unreadable
 from oomdoctor.readers.formats import COMPRESSED, HEAD_BYTES, TEXTUAL, Format, sniff
 from oomdoctor.units import MIB
@@ -94,7 +96,7 @@ def _in_folder(folder: InputFile) -> list[Candidate | InputError]:
     for path in _walk(os.fspath(folder.path), found):
         file = InputFile(path, is_named=False)
         try:
-            candidate, may_be_evidence = _looked_at(file)
+            candidate, may_be_evidence = (_unpacked_bundle(file), True) if os.path.isdir(path) else _looked_at(file)
         except OSError as error:
             if relevance.promises_evidence(path) or path.endswith(relevance.LOG_SUFFIXES):
                 found.append(about(file.name, unreadable(error)))
@@ -106,14 +108,36 @@ def _in_folder(folder: InputFile) -> list[Candidate | InputError]:
 
 
 def _walk(top: str, problems: list[Candidate | InputError]) -> Iterator[str]:
+    """Files, and folders that are unpacked bundles, as some browsers leave a download."""
+
     def report(error: OSError) -> None:
         problems.append(about(error.filename, unreadable(error)))
 
     for folder, folders, names in os.walk(top, onerror=report):
-        is_environment = folder != top and ("pyvenv.cfg" in names or "conda-meta" in folders)
-        folders[:] = [] if is_environment else sorted(name for name in folders if not relevance.is_skipped_folder(name))
+        if folder != top and ("pyvenv.cfg" in names or "conda-meta" in folders):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not relevance.is_skipped_folder(name))
+        if _is_unpacked_bundle(folder):
+            yield folder
+            names = [name for name in names if name not in relevance.BUNDLE_MEMBERS]
         paths = (os.path.join(folder, name) for name in sorted(names) if not relevance.is_skipped_file(name))
-        yield from () if is_environment else filter(os.path.isfile, paths)
+        yield from filter(os.path.isfile, paths)
+
+
+def _is_unpacked_bundle(folder: str | os.PathLike[str]) -> bool:
+    manifest = os.path.join(folder, bundle.MANIFEST)
+    if not (os.path.isfile(manifest) and os.access(manifest, os.R_OK)):
+        return False
+    with open(manifest, "rb") as stream:
+        return relevance.is_manifest(stream.read(HEAD_BYTES))
+
+
+def _unpacked_bundle(folder: InputFile) -> Candidate:
+    sizes = open_folder(folder.path).sizes
+    return Candidate(
+        folder, sum(sizes.get(name, 0) for name in relevance.BUNDLE_MEMBERS), is_packed=False, is_text=False
+    )
 
 
 def _looked_at(file: InputFile) -> tuple[Candidate, bool]:

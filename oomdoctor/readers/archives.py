@@ -1,10 +1,10 @@
-"""Zip and tar files behind one face. Members are only ever read, never written to disk under their names."""
+"""Zip files, tar files and folders behind one face. No member is ever written to disk."""
 
 import io
-import tarfile
-import zipfile
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import IO, BinaryIO
 
 from oomdoctor.errors import InputError
@@ -12,42 +12,55 @@ from oomdoctor.readers import streams
 from oomdoctor.readers.formats import Format
 
 _ENCRYPTED = 0x1
+_Listing = tuple[dict[str, int], Callable[[str], IO[bytes]]]
 
 
+@dataclass(frozen=True)
 class Archive:
-    def __init__(
-        self, sizes: dict[str, int], open_member: Callable[[str], IO[bytes]], budget: streams.UnpackingBudget
-    ) -> None:
-        self.names = sizes.keys()
-        self.size = sizes.__getitem__
-        self._open_member = open_member
-        self._budget = budget
+    sizes: dict[str, int]
+    """By each member's path, with forward slashes."""
+    open: Callable[[str], BinaryIO]
 
-    def open(self, name: str) -> BinaryIO:
-        with _damage_reported():
-            return streams.unpacking(self._open_member(name), self._budget)
+    def inside(self, prefix: str) -> "Archive":
+        sizes = {name.removeprefix(prefix): size for name, size in self.sizes.items() if name.startswith(prefix)}
+        return Archive(sizes, lambda name: self.open(prefix + name))
+
+
+def open_folder(path: str | os.PathLike[str]) -> Archive:
+    sizes = {entry.name: entry.stat().st_size for entry in os.scandir(path) if entry.is_file()}
+    return Archive(sizes, lambda name: open(os.path.join(path, name), "rb"))
 
 
 def open_archive(kind: Format, stream: BinaryIO, budget: streams.UnpackingBudget) -> Archive:
     if not stream.seekable():  # It is itself compressed, or a member of another archive.
         stream = io.BytesIO(stream.read())
     with _damage_reported():
-        return _open_zip(stream, budget) if kind is Format.ZIP else _open_tar(stream, budget)
+        sizes, open_member = _list_zip(stream) if kind is Format.ZIP else _list_tar(stream)
+
+    def open_counted(name: str) -> BinaryIO:
+        with _damage_reported():
+            return streams.unpacking(open_member(name), budget)
+
+    return Archive(sizes, open_counted)
 
 
-def _open_zip(stream: BinaryIO, budget: streams.UnpackingBudget) -> Archive:
+def _list_zip(stream: BinaryIO) -> _Listing:
+    import zipfile  # On need, like tarfile: a pasted log waits for neither.
+
     archive = zipfile.ZipFile(stream)
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     if any(member.flag_bits & _ENCRYPTED for member in members):
         raise InputError("the zip file has a password: unpack it first")
-    return Archive({member.filename: member.file_size for member in members}, archive.open, budget)
+    return {member.filename: member.file_size for member in members}, archive.open
 
 
-def _open_tar(stream: BinaryIO, budget: streams.UnpackingBudget) -> Archive:
+def _list_tar(stream: BinaryIO) -> _Listing:
+    import tarfile
+
     archive = tarfile.TarFile(fileobj=stream)
     members = {member.name: member for member in archive if member.isfile()}
     sizes = {name: member.size for name, member in members.items()}
-    return Archive(sizes, lambda name: archive.extractfile(members[name]) or io.BytesIO(), budget)
+    return sizes, lambda name: archive.extractfile(members[name]) or io.BytesIO()
 
 
 @contextmanager

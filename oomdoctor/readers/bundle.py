@@ -14,8 +14,9 @@ from oomdoctor.model.manifest import Manifest, Watch
 from oomdoctor.model.objects import ObjectGraph
 from oomdoctor.model.training import TrainingState
 from oomdoctor.readers.archives import Archive
-from oomdoctor.readers.formats import decode
+from oomdoctor.readers.formats import HEAD_BYTES, decode
 from oomdoctor.readers.printable import printable_json, printable_name, printable_text
+from oomdoctor.readers.relevance import BUNDLE_MEMBERS, is_manifest
 from oomdoctor.units import MIB
 
 if TYPE_CHECKING:
@@ -23,20 +24,27 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _LONGEST_INTEGER = len(str(-(2**63)))
-_MEMBERS = {bundle.MANIFEST, bundle.SUMMARY, bundle.OBJECTS, bundle.TRAINING, bundle.SOURCES, bundle.WATCH}
 
 
 def is_bundle(archive: Archive) -> bool:
-    """Other programs' archives have manifests too."""
-    if bundle.MANIFEST not in archive.names:
-        return False
-    if bundle.SNAPSHOT in archive.names or set(archive.names) <= _MEMBERS:
-        return True
-    return '"trigger"' in _text(archive, bundle.MANIFEST)
+    """A damaged manifest is still known by the company that it keeps."""
+    names = archive.sizes.keys()
+    return bundle.MANIFEST in names and (names <= BUNDLE_MEMBERS or _holds_manifest(archive, bundle.MANIFEST))
+
+
+def unpacked_bundles(archive: Archive) -> list[str]:
+    """The folders of an archive that are bundles, each with its closing slash."""
+    manifests = [name for name in archive.sizes if name.endswith(f"/{bundle.MANIFEST}")]
+    return [name.removesuffix(bundle.MANIFEST) for name in manifests if _holds_manifest(archive, name)]
+
+
+def _holds_manifest(archive: Archive, name: str) -> bool:
+    with archive.open(name) as stream:
+        return is_manifest(stream.read(HEAD_BYTES))
 
 
 def read_bundle(archive: Archive, source: str, read_snapshot: Callable[[IO[bytes]], "Snapshot"]) -> Incident:
-    names = archive.names
+    names = archive.sizes.keys()
 
     def optional(name: str, kind: type[_T]) -> _T | None:
         return _validated(_json(archive, name), name, kind) if name in names else None
@@ -66,7 +74,7 @@ def _manifest(archive: Archive) -> Manifest:
 
 
 def _text(archive: Archive, name: str) -> str:
-    limits.MEMBER_MIB.check(archive.size(name) / MIB, f"the bundle's {name} is too large")
+    limits.MEMBER_MIB.check(archive.sizes[name] / MIB, f"the bundle's {name} is too large")
     with archive.open(name) as stream:
         return decode(stream.read())
 

@@ -11,8 +11,10 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 from oomdoctor import limits
 from oomdoctor.errors import InputError
+from oomdoctor.model import bundle
 from oomdoctor.model.incident import Incident
 from oomdoctor.readers import relevance, streams
+from oomdoctor.readers.archives import Archive, open_archive, open_folder
 from oomdoctor.readers.formats import ARCHIVES, COMPRESSED, HEAD_BYTES, TEXTUAL, Format, sniff
 from oomdoctor.readers.json_snapshot import load_json
 from oomdoctor.readers.pickles import load_pickle
@@ -26,10 +28,13 @@ if TYPE_CHECKING:  # Each reader that needs a library is imported on need: a log
 
 Item = Incident | InputError
 
+_LOADING_SHARE = 0.65  # of the time that a snapshot takes; the rest goes to its columns
+
 
 @dataclass(frozen=True)
 class InputFile:
     path: str | os.PathLike[str]
+    """A file, or the folder that a bundle was unpacked to."""
     source: str = ""
     """The name to show, where that is not the path."""
     is_named: bool = True
@@ -60,7 +65,8 @@ def main_incident(items: list[Item]) -> Incident:
 
 def digest_of(path: str | os.PathLike[str]) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as file:
+    # An unpacked bundle is known by its manifest, which has the time and the process.
+    with open(os.path.join(path, bundle.MANIFEST) if os.path.isdir(path) else path, "rb") as file:
         while chunk := file.read(MIB):
             digest.update(chunk)
     return digest.hexdigest()
@@ -93,6 +99,7 @@ class Reading:
         self._file = file
         self._progress = progress
         self._members = 0
+        self._fraction_read = 0.0
         # Freeing a large snapshot's objects takes long. A process that exits with this still set never does it.
         self._last_loaded: Any = None
 
@@ -113,7 +120,10 @@ class Reading:
             yield about(source, unreadable(error))
 
     def _read_from_disk(self) -> Iterator[Item]:
-        file = streams.ReportingFile(os.fspath(self._file.path), self._progress)
+        if os.path.isdir(self._file.path):
+            yield from self._read_bundle(open_folder(self._file.path), self._file.name)
+            return
+        file = streams.ReportingFile(os.fspath(self._file.path), self._note_bytes)
         self._budget = streams.UnpackingBudget(file)
         with io.BufferedReader(file, streams.BUFFER_BYTES) as stream:
             limits.FILE_MIB.check(file.size / MIB, "the file is too large")
@@ -129,7 +139,7 @@ class Reading:
             unpacked = streams.unpacking(streams.decompressor(kind, stream), self._budget)
             yield from self._read(unpacked, source, is_named, depth + 1)
         elif kind in ARCHIVES:
-            yield from self._read_archive(kind, stream, source, depth)
+            yield from self._read_archive(open_archive(kind, stream, self._budget), source, depth)
         elif not head:
             raise ForeignFile("it is empty")
         elif kind in TEXTUAL:
@@ -139,28 +149,36 @@ class Reading:
         else:
             yield Incident(source=source, snapshot=self._read_snapshot(kind, stream))
 
-    def _read_archive(self, kind: Format, stream: BinaryIO, source: str, depth: int) -> Iterator[Item]:
-        from oomdoctor.readers.archives import open_archive
-        from oomdoctor.readers.bundle import is_bundle, read_bundle
+    def _read_archive(self, archive: Archive, source: str, depth: int) -> Iterator[Item]:
+        from oomdoctor.readers.bundle import is_bundle, unpacked_bundles
 
-        archive = open_archive(kind, stream, self._budget)
         if is_bundle(archive):
-            yield read_bundle(archive, source, lambda member: self._read_snapshot(Format.SNAPSHOT_PICKLE, member))
+            yield from self._read_bundle(archive, source)
             return
+        self._members += len(archive.sizes)
+        limits.FILES.check(self._members, "it holds too many files")
+        folders = unpacked_bundles(archive)
+        in_bundles = {folder + name for folder in folders for name in relevance.BUNDLE_MEMBERS}
+        names = [name for name in archive.sizes if name not in in_bundles and not relevance.is_skipped_member(name)]
         items: list[Item] = []
-        for name in archive.names:
-            self._members += 1
-            limits.FILES.check(self._members, "it holds too many files")
-            if not relevance.is_skipped_member(name):
-                inner = printable_name(f"{source}/{name}")
-                items += self._guarded(self._read_member(archive.open, name, inner, depth), inner, is_named=False)
-                self._budget.spend(0)  # Once it is used up, say so for the archive and not for each member.
+        for name in (*folders, *names):
+            inner = printable_name(f"{source}/{name.rstrip('/')}")
+            items += self._guarded(self._read_member(archive, name, inner, depth), inner, is_named=False)
+            self._budget.spend(0)  # Once it is used up, say so for the archive and not for each member.
         if not items:
             raise ForeignFile("this archive holds no snapshot, bundle or log")
         yield from items
 
-    def _read_member(self, opener: Callable[[str], BinaryIO], name: str, source: str, depth: int) -> Iterator[Item]:
-        yield from self._read(opener(name), source, is_named=False, depth=depth + 1)
+    def _read_member(self, archive: Archive, name: str, source: str, depth: int) -> Iterator[Item]:
+        if name.endswith("/"):
+            yield from self._read_bundle(archive.inside(name), source)
+        else:
+            yield from self._read(archive.open(name), source, is_named=False, depth=depth + 1)
+
+    def _read_bundle(self, archive: Archive, source: str) -> Iterator[Item]:
+        from oomdoctor.readers.bundle import read_bundle
+
+        yield read_bundle(archive, source, lambda member: self._read_snapshot(Format.SNAPSHOT_PICKLE, member))
 
     def _read_snapshot(self, kind: Format, stream: IO[bytes]) -> "Snapshot":
         from oomdoctor.readers.snapshot import snapshot_from_raw
@@ -174,7 +192,14 @@ class Reading:
             self._last_loaded = load_pickle(embedded_pickle(stream) if kind is Format.TRACE_PLOT else stream)
         while stream.read(MIB):  # A compressed stream's checksum is compared only at its end.
             pass
-        return snapshot_from_raw(self._last_loaded)
+        return snapshot_from_raw(self._last_loaded, self._note_columns)
+
+    def _note_bytes(self, fraction: float) -> None:
+        self._fraction_read = fraction
+        self._progress(fraction * _LOADING_SHARE)
+
+    def _note_columns(self, fraction: float) -> None:
+        self._progress(self._fraction_read * (_LOADING_SHARE + fraction * (1 - _LOADING_SHARE)))
 
 
 @contextmanager

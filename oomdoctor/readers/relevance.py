@@ -11,6 +11,9 @@ class ForeignFile(InputError):
     """A sound file of some other kind. Among other files it is passed over in silence."""
 
 
+BUNDLE_MEMBERS = frozenset(
+    {bundle.MANIFEST, bundle.SNAPSHOT, bundle.SUMMARY, bundle.OBJECTS, bundle.TRAINING, bundle.SOURCES, bundle.WATCH}
+)
 LOG_SUFFIXES = (".log", ".out", ".err")
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "__MACOSX", "node_modules", "site-packages", "dist-packages"})
 _TEMPORARY = re.compile(r"\.(?:tmp|temp|part|partial|crdownload|swp|lock)$|~$", re.IGNORECASE)
@@ -40,6 +43,11 @@ def is_skipped_file(name: str) -> bool:
 def is_skipped_member(path: str) -> bool:
     *folders, name = path.split("/")
     return is_skipped_file(name) or any(is_skipped_folder(folder) for folder in folders if folder not in (".", ".."))
+
+
+def is_manifest(head: bytes) -> bool:
+    """Other programs have files called manifest.json too."""
+    return b'"format"' in head and b'"trigger"' in head
 
 
 def promises_evidence(name: str) -> bool:

@@ -16,7 +16,8 @@ from typing import BinaryIO, NoReturn
 from oomdoctor.errors import InputError
 from oomdoctor.pipeline.child.allowance import Allowance
 
-PROGRESS, RESULT, REFUSAL, OUT_OF_MEMORY = b"P", b"R", b"E", b"M"
+# Control characters, since a start-up hook of a fresh interpreter may print lines of its own to the same pipe.
+PROGRESS, RESULT, REFUSAL, OUT_OF_MEMORY = b"\x01", b"\x02", b"\x03", b"\x04"
 _PROGRESS_STEP = 0.01
 
 Work = Callable[[Callable[[float], None]], str]
@@ -134,5 +135,5 @@ def _is_debugging() -> bool:
 
 
 def _send(output: BinaryIO, tag: bytes, line: str) -> None:
-    output.write(tag + line.replace("\n", " ").encode(errors="replace") + b"\n")
+    output.write(b"\n" + tag + line.replace("\n", " ").encode(errors="replace") + b"\n")
     output.flush()

@@ -1,6 +1,7 @@
 """Puts a snapshot's parts together, device by device."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from oomdoctor import limits
@@ -23,35 +24,50 @@ from oomdoctor.readers.snapshot.segments import read_segments
 from oomdoctor.readers.snapshot.stacks import StackTable
 
 
-def snapshot_from_raw(raw: Any) -> Snapshot:
+def snapshot_from_raw(raw: Any, progress: Callable[[float], None] = lambda fraction: None) -> Snapshot:
     """Checks every type and invariant that later code relies on, and raises InputError where one fails."""
-    if isinstance(raw, list) and all(isinstance(first, dict) and "blocks" in first for first in raw[:1]):
-        raw = {"segments": raw}  # PyTorch 1.13, and torch.cuda.memory_snapshot() in every version
-    if not (isinstance(raw, dict) and "segments" in raw):
-        raise ForeignFile("not a PyTorch memory snapshot: it has no segments")
-    all_segments = as_records(raw["segments"], "`segments`")
-    traces = dict(
-        enumerate(as_list(trace, "a trace") for trace in as_list(raw.get("device_traces"), "`device_traces`"))
-    )
-    if len(traces) > DEVICE_COUNT:
-        raise damaged("it has traces of too many devices")
-    blocks = sum(len(as_list(blocks, "a segment's blocks")) for blocks in values_of(all_segments, "blocks"))
-    limits.EVENTS.check(blocks + sum(map(len, traces.values())), "the snapshot is too long")
+    raw = _as_dictionary(raw)
+    segments = _by_device(as_records(raw["segments"], "`segments`"))
+    traces = _traces(raw)
+    event_count, events_read = sum(map(len, traces.values())), 0
+    limits.EVENTS.check(event_count + sum(map(_block_count, segments.values())), "the snapshot is too long")
 
-    segments = _by_device(all_segments)
+    def advance(count: int) -> None:
+        nonlocal events_read
+        events_read += count
+        progress(events_read / event_count)
+
     stacks, pools = StackTable(), PoolNumbers()
-    devices = {
-        index: DeviceSnapshot(
-            index, *read_segments(segments[index], stacks, pools), read_events(traces.get(index, []), stacks, pools)
-        )
-        for index in sorted({*segments, *(index for index, trace in traces.items() if trace)})
-    }
+    devices = {}
+    for index in sorted({*segments, *traces}):
+        heap = read_segments(segments[index], stacks, pools)
+        devices[index] = DeviceSnapshot(index, *heap, read_events(traces.get(index, []), stacks, pools, advance))
     return Snapshot(
         devices=devices,
         stacks=stacks.stacks,
         settings=read_settings(raw.get("allocator_settings")),
         annotations=read_annotations(raw.get("external_annotations")),
     )
+
+
+def _as_dictionary(raw: Any) -> Raw:
+    if isinstance(raw, list) and all(isinstance(first, dict) and "blocks" in first for first in raw[:1]):
+        return {"segments": raw}  # PyTorch 1.13, and torch.cuda.memory_snapshot() in every version
+    if not (isinstance(raw, dict) and "segments" in raw):
+        raise ForeignFile("not a PyTorch memory snapshot: it has no segments")
+    return raw
+
+
+def _traces(raw: Raw) -> dict[int, list[Raw]]:
+    """Of the devices that have any events."""
+    every = as_list(raw.get("device_traces"), "`device_traces`")
+    if len(every) > DEVICE_COUNT:
+        raise damaged("it has traces of too many devices")
+    return {index: events for index, trace in enumerate(every) if (events := as_list(trace, "a trace"))}
+
+
+def _block_count(segments: list[Raw]) -> int:
+    return sum(len(as_list(blocks, "a segment's blocks")) for blocks in values_of(segments, "blocks"))
 
 
 def _by_device(segments: list[Raw]) -> defaultdict[int, list[Raw]]:

@@ -1,6 +1,6 @@
 """One device's history."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import fields
 from itertools import repeat
 
@@ -25,19 +25,16 @@ _ACTIONS = {action.name.lower(): action.value for action in Action}
 _CHUNK = 1024  # So few entries stay in the processor's cache while each of their fields is read in turn.
 
 
-def read_events(entries: list[Raw], stacks: StackTable, pools: PoolNumbers) -> Events:
+def read_events(entries: list[Raw], stacks: StackTable, pools: PoolNumbers, advance: Callable[[int], None]) -> Events:
     names = [field.name for field in fields(Events)]
     columns = {name: np.empty(len(entries), np.int8 if name == "action" else np.int64) for name in names}
-    for start, chunk in _chunks(entries):
+    for start in range(0, len(entries), _CHUNK):
+        chunk = entries[start : start + _CHUNK]
         part = _read_chunk(as_records(chunk, "a trace"), stacks, pools)
         for name in names:
             columns[name][start : start + len(chunk)] = getattr(part, name)
+        advance(len(chunk))
     return Events(**columns)  # type: ignore[arg-type]
-
-
-def _chunks(entries: list[Raw]) -> Iterator[tuple[int, list[Raw]]]:
-    for start in range(0, len(entries), _CHUNK):
-        yield start, entries[start : start + _CHUNK]
 
 
 def _read_chunk(entries: list[Raw], stacks: StackTable, pools: PoolNumbers) -> Events:

@@ -1,0 +1,79 @@
+"""Whatever is done to a file, the outcome is a sound incident or a refusal. The seeds are fixed."""
+
+import gzip
+import json
+import pickle
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from oomdoctor.errors import InputError
+from oomdoctor.model.diagnosis import Diagnosis
+from oomdoctor.model.incident import Incident
+from oomdoctor.pipeline.incident import diagnose_incident
+from oomdoctor.readers.printable import printable_name, printable_text
+from oomdoctor.readers.snapshot import snapshot_from_raw
+from tests.readers.mutations import mutated
+from tests.readers.samples import BASE, STEP, assert_sound, bundle, leak, plain, segment, tarred, trace_plot
+
+RAW = leak(5)
+# No bare pickle: a changed byte can make one ask for gigabytes, which only the limited child may try.
+FILES = [gzip.compress(json.dumps(RAW).encode(), mtime=0), json.dumps(RAW).encode(), bundle(rank=1)]
+FILES += [tarred({"a": json.dumps(leak(1)).encode()})[:3072]]
+ANY_TEXT = st.text(st.characters(exclude_categories=()))
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+
+
+@seeded(400)
+@given(st.randoms(use_true_random=True), st.integers(1, 4), st.sampled_from([RAW, leak(5, fails=False)]))
+def test_a_mutated_snapshot_is_refused_or_diagnosed(random, count, original):
+    try:
+        snapshot = snapshot_from_raw(mutated(original, random.randrange, count))
+    except InputError:
+        return
+
+    assert_sound(snapshot)
+    diagnosis = diagnose_incident(Incident(source="mutated", snapshot=snapshot))
+    assert Diagnosis.model_validate_json(diagnosis.model_dump_json(by_alias=True)).headline
+
+
+@seeded(300)
+@given(st.sampled_from(FILES), st.randoms(use_true_random=True), st.binary(max_size=4))
+def test_a_damaged_file_is_refused_or_sound(read, data, random, patch):
+    at = random.randrange(len(data))
+    try:
+        incident = read(data[:at] + patch + data[at + random.choice([0, len(patch), len(data)]) :])
+    except InputError as error:
+        assert "\n" not in str(error)
+        return
+
+    assert incident.snapshot or incident.manifest or incident.text
+    if incident.snapshot:
+        assert_sound(incident.snapshot)
+
+
+@seeded(50)
+@given(st.lists(st.tuples(ANY_TEXT, st.integers(0, 3), ANY_TEXT), max_size=4))
+def test_any_frames_read_alike_from_every_format(read, frames):
+    # JSON would join two halves of a surrogate pair that stand side by side.
+    raw = [
+        segment(BASE, STEP, frames=[{"filename": "/".join(f), "line": n, "name": ".".join(g)} for f, n, g in frames])
+    ]
+
+    snapshots = [read(data).snapshot for data in (pickle.dumps(raw), json.dumps(raw), trace_plot(raw))]
+
+    assert_sound(snapshots[0])
+    assert plain(snapshots[0]) == plain(snapshots[1]) == plain(snapshots[2])
+
+
+@seeded(100)
+@given(ANY_TEXT)
+def test_printable_strings_hold_no_control_character(text):
+    for cleaned, allowed in ((printable_name(text), ""), (printable_text(text), "\n\t")):
+        cleaned.encode()
+        assert all(char in allowed or not (ord(char) < 32 or 127 <= ord(char) < 160) for char in cleaned)
