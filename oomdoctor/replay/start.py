@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+import numpy as np
+
 from oomdoctor.model.allocator import SMALL_REQUEST, round_request, round_up
 from oomdoctor.replay.allocator import Allocator
 from oomdoctor.replay.blocks import FREE, IN_USE, UNMAPPED, Block, Pool
@@ -55,8 +57,8 @@ def _segments(allocator: Allocator, workload: Workload) -> list[_Segment]:
     pools = map(allocator.pool, table.pool.tolist(), table.stream.tolist(), table.is_small.tolist())
     columns = zip(pools, table.address.tolist(), table.size.tolist(), table.is_expandable.tolist(), strict=True)
     segments = [_Segment(*row, tenants=[]) for row in columns]
-    blocks = zip(heap.life.tolist(), heap.address.tolist(), heap.size.tolist(), heap.segment.tolist(), strict=True)
-    for life, address, size, row in blocks:
+    blocks = np.column_stack([heap.life, heap.address, workload.start_sizes, heap.segment])
+    for life, address, size, row in blocks.tolist():
         if size > 0:
             segments[row].tenants.append(_Tenant(life, address - segments[row].address, size))
     return segments[::-1] if allocator.driver.descending else segments

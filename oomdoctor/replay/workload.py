@@ -12,6 +12,7 @@ from oomdoctor.model.allocator import SMALL_REQUEST
 from oomdoctor.model.frames import Stack
 from oomdoctor.model.snapshot import DEFAULT_POOL, Action, DeviceSnapshot, Ints
 from oomdoctor.replay.driver import SegmentEvent
+from oomdoctor.replay.old_blocks import true_sizes
 from oomdoctor.replay.releases import classify_releases
 from oomdoctor.replay.settings import Settings
 
@@ -36,6 +37,8 @@ class Workload:
     pool: Ints
     address: list[int]
     start: Heap
+    start_sizes: Ints
+    """A closer figure for each of `start.size`."""
     ends_in_failure: bool
     peak_requested: int
     """No setting can make do with less."""
@@ -105,6 +108,7 @@ def build_workload(
         pool=np.append(_private_pools(device, lifetimes), events.pool[last]),
         address=[*lifetimes.address.tolist(), 0],
         start=start,
+        start_sizes=true_sizes(start, lifetimes, settings),
         ends_in_failure=oom is not None,
         peak_requested=int(requested[start.life].sum() + np.cumsum(change).max(initial=0)),
         segment_events=list(

@@ -1,13 +1,16 @@
 """The model against PyTorch's real allocator, on seeded random programs."""
 
 import json
+import pickle
 from dataclasses import replace
 
 import pytest
 
 from oomdoctor.model.allocator import SMALL_REQUEST, round_request
+from oomdoctor.model.incident import Incident
 from oomdoctor.model.manifest import Card, Manifest
 from oomdoctor.readers import read_file
+from oomdoctor.readers.snapshot import snapshot_from_raw
 from oomdoctor.replay.allocator import Allocator
 from oomdoctor.replay.blocks import TieBreak
 from oomdoctor.replay.driver import Driver, Supply
@@ -94,6 +97,14 @@ def test_a_wrapped_trace_starts_from_the_rewound_heap(recordings, name):
     assert replayer.workload.start.reserved > LIVE / 2
     assert replayer.fidelity.faithful, replayer.fidelity.sentence
     assert replayer.check.misplaced == 0
+
+
+@pytest.mark.parametrize("name", UNCAPPED)
+def test_old_blocks_get_the_sizes_that_the_recorded_settings_gave_them(recordings, name):
+    raw = pickle.loads((recordings / f"roomy-{name}.pickle").read_bytes())
+    del raw["device_traces"][0][:1203]
+    _, replayer = open_replayer(Incident("late", snapshot=snapshot_from_raw(raw)))
+    assert replayer.fidelity.faithful, replayer.fidelity.sentence
 
 
 @pytest.mark.parametrize(("recorded", "name"), [BASIC, BASIC[::-1]])

@@ -96,6 +96,11 @@ def test_an_old_heap_must_fit_the_budget_too():
     assert not answer(incident, {}, 900 * MIB).fits
 
 
+def test_an_old_blocks_unsplit_tail_shows_in_its_neighbours_address():
+    trace = Trace().grow(1000, 100).free(1000).alloc(1000, 49).forget().alloc(1050, 20).free(1000)
+    assert replayer_of(trace).check.misplaced == 0
+
+
 def test_a_private_pool_is_known_by_its_segments_where_events_name_none():
     trace = Trace().grow(1000, 100, pool=(0, 1)).free(1000).grow(2000, 100)
     assert replayer_of(trace).fidelity.faithful
