@@ -1,11 +1,12 @@
 """The diagnosis of an incident that has no snapshot: a log, or a bundle written where none could be taken."""
 
 from oomdoctor.analysis.phase import phase_of
+from oomdoctor.analysis.sites import site_of
 from oomdoctor.causes.from_text import findings_of
 from oomdoctor.causes.from_text.accounts import accounts_of
 from oomdoctor.causes.from_text.exclusions import missing_evidence, ruled_out, unhelpful
 from oomdoctor.causes.from_text.facts import TextFacts
-from oomdoctor.causes.from_text.place import site_of
+from oomdoctor.causes.from_text.place import waits_for_backward
 from oomdoctor.fixes.from_text import fixes_for
 from oomdoctor.model.diagnosis import Diagnosis, Figures
 from oomdoctor.model.frames import is_native
@@ -56,7 +57,7 @@ def _facts(incident: Incident) -> TextFacts:
     return TextFacts(
         text=text,
         site=site_of(stack, incident.sources),
-        phase=phase_of(stack, in_backward=bool(manifest and manifest.autograd_node)),
+        phase=phase_of(stack, in_backward=bool(manifest and manifest.autograd_node) or waits_for_backward(stack)),
         from_bundle=manifest is not None,
         peak_allocated=card.peak_allocated if card else None,
         host_memory=manifest.host_memory if manifest else None,

@@ -6,7 +6,7 @@ from oomdoctor.model.text_evidence import FailureKind, TextEvidence
 from oomdoctor.readers.text.sizes import SIZE, parse_size
 from oomdoctor.units import GIB
 
-_S = f"({SIZE})"
+_S = rf"(?<!\d)({SIZE})"
 _REQUESTED = rf"triedtoallocate{_S}"
 _CACHING_ALLOCATOR = {
     "requested": _REQUESTED,

@@ -6,6 +6,7 @@ Patterns match squeezed text (see `cleaning.squeeze`). Each starts with a litera
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from oomdoctor.model.text_evidence import FailureKind
@@ -25,31 +26,36 @@ class Form:
     line: str | None = None
     """A pattern that the line as printed must match too."""
 
+    @cached_property
+    def opening(self) -> str:
+        """The letters that every match begins with. Looking for them is much quicker than running the pattern."""
+        return re.split(r"[a-z]?[?*{]|[^a-z]", self.pattern)[0]
+
     def matches(self, squeezed: str) -> Iterator[re.Match[str]]:
         return re.finditer(self.pattern, squeezed)
 
 
 _ALLOCATORS = [
-    Form("impossible_size", "alloc", r"triedtoallocatemorethan1eb"),
+    Form("impossible_size", "toallocate", r"triedtoallocatemorethan1eb"),
     Form("rejected", "alloc", r"allocationwaspreemptivelyrejected"),
-    Form("mps", "memory", r"mpsbackendoutofmemory"),
+    Form("mps", "outofmemory", r"mpsbackendoutofmemory"),
     Form("mps", "alloc", r"mpsallocated:\d"),
-    Form("allocator", "memory", r"outofmemory[.:,]?triedtoallocate"),
+    Form("allocator", "outofmemory", r"outofmemory[.:,]?triedtoallocate"),
     Form("async_allocator", "alloc", r"allocationondevice\d{0,3}wouldexceed"),
     Form("async_allocator", "alloc", r"allocationondevice", line=r"Allocation on device ?\d* *(?:$|[\"']|This error)"),
     Form("oversized_buffer", "size:", rf"invalidbuffersize:{SIZE}"),
     # A paste may have lost its beginning.
-    Form("allocator", "alloc", r"triedtoallocate(?<!youtriedtoallocate)\d{1,20}\.\d\d[kmg]ib"),
+    Form("allocator", "toallocate", r"triedtoallocate(?<!youtriedtoallocate)\d{1,20}\.\d\d[kmg]ib"),
     Form("allocator", "capac", rf"hasatotalcapaci?tyof{SIZE}"),
     Form("allocator", "capac", rf"totalcapacity;{SIZE}alreadyallocated"),
     Form("async_allocator", "alloc", rf"currentlyallocated:{SIZE}(?=.{{0,200}}requested:.{{0,200}}devicelimit:)"),
 ]
 
 _LIBRARIES = [
-    Form("library", "memory", r"cudafailure\d?outofmemory", "NCCL"),
-    Form("library", "memory", r"hipfailure:?\d?outofmemory", "RCCL"),
+    Form("library", "outofmemory", r"cudafailure\d?outofmemory", "NCCL"),
+    Form("library", "outofmemory", r"hipfailure:?\d?outofmemory", "RCCL"),
     Form("library", "alloc", r"failedtocudacalloc(?:async)?\d{1,20}bytes", "NCCL"),
-    Form("library", "memory", r"tritonerror\[(?:cuda|hip)\]:(?:code:2,messs?age:)?outofmemory", "Triton"),
+    Form("library", "outofmemory", r"tritonerror\[(?:cuda|hip)\]:(?:code:2,messs?age:)?outofmemory", "Triton"),
     Form("library", "status", r"cublasstatusallocfailed", "cuBLAS"),
     Form("library", "status", r"cudnnstatus(?:allocfailed|internalerrordeviceallocationfailed)", "cuDNN"),
     Form("library", "memory", r"notenoughmemoryforworkspace", "cuDNN"),
@@ -58,8 +64,8 @@ _LIBRARIES = [
     Form("library", "alloc", r"cufftallocfailed", "cuFFT"),
     Form("library", "status", r"hipblasstatusallocfailed", "hipBLAS"),
     Form("library", "status", r"miopenstatusallocfailed", "MIOpen"),
-    Form("library", "memory", r"outofmemoryallocating[\d,]{1,26}bytes", "CuPy"),
-    Form("library", "memory", r"resourceexhausted:outofmemory", "XLA"),
+    Form("library", "outofmemory", r"outofmemoryallocating[\d,]{1,26}bytes", "CuPy"),
+    Form("library", "outofmemory", r"resourceexhausted:outofmemory", "XLA"),
     Form("library", "memory", r"noavailablememoryforthecacheblocks", "vLLM"),
     Form("library", "memory", r"islessthandesiredgpumemoryutilization", "vLLM"),
     Form("library", "memory", r"largerthantheavailablekvcachememory", "vLLM"),
@@ -67,23 +73,23 @@ _LIBRARIES = [
 
 _DRIVERS = [
     Form("nvml", "nvml", r"nvmlsuccess==.{1,100}?internalassertfailed(?!.{0,60}(?:driverapi|peertopeer))"),
-    Form("driver", "memory", r"cuda(?:driver|runtime)?error(?:\(2\))?:?outofmemory"),
-    Form("driver", "memory", r"hip(?:runtime)?error(?:\(2\))?:?outofmemory"),
+    Form("driver", "outofmemory", r"cuda(?:driver|runtime)?error(?:\(2\))?:?outofmemory"),
+    Form("driver", "outofmemory", r"hip(?:runtime)?error(?:\(2\))?:?outofmemory"),
     Form("driver", "memory", r"cudaerrormemoryallocation"),
-    Form("driver", "memory", r"error2:outofmemory"),
+    Form("driver", "outofmemory", r"error2:outofmemory"),
     Form("driver", "memory", r"erroroutofdevicememory"),
-    Form("driver", "memory", r"commandbuffercallbackerroroutofmemory"),
+    Form("driver", "outofmemory", r"commandbuffercallbackerroroutofmemory"),
     # The opening words alone, as a bug's title or a wrapper's own message has them.
-    *(Form("allocator", "memory", rf"{backend}outofmemory") for backend in ("cuda", "hip", "xpu", "npu")),
-    Form("allocator", "memory", r"outofmemoryerror:", line=r"torch\.(?:cuda\.)?OutOfMemoryError:"),
-    Form("allocator", "memory", r"ranoutofmemory[,.]?(?:skipping|retrying)"),
+    *(Form("allocator", "outofmemory", rf"{backend}outofmemory") for backend in ("cuda", "hip", "xpu", "npu")),
+    Form("allocator", "outofmemory", r"outofmemoryerror:", line=r"torch\.(?:cuda\.)?OutOfMemoryError:"),
+    Form("allocator", "outofmemory", r"ranoutofmemory[,.]?(?:skipping|retrying)"),
     Form("allocator", "size", r"noexecutablebatchsizefound"),
 ]
 
 _HOST = [
     Form("host_allocation", "memory", r"defaultcpuallocator:(?:cantallocate|notenough)memory"),
     Form("host_allocation", "memory", r"notenoughmemory:youtriedto(?:re)?allocate"),
-    Form("host_allocation", "alloc", r"unabletoallocate\d[\d.]{0,20}[a-z]{3,5}foranarray", "NumPy"),
+    Form("host_allocation", "toallocate", r"unabletoallocate\d[\d.]{0,20}[a-z]{3,5}foranarray", "NumPy"),
     Form("host_allocation", "alloc", r"failedtocudahostalloc\d{1,20}bytes", "NCCL"),
     Form("host_allocation", "memory", r"cannotallocatememory(?!instatictls)"),
     Form("host_allocation", "memory", r"memoryallocationof\d{1,20}bytesfailed"),
@@ -92,17 +98,17 @@ _HOST = [
     Form("host_allocation", "toosmall", r"pagingfileistoosmall", "Windows"),
     Form("shared_memory", "kill", r"killedbysignal:buserror"),
     Form("shared_memory", "memory", r"insufficientsharedmemory\(shm\)"),
-    Form("shared_memory", "memory", r"unabletoallocatesharedmemory\(shm\)"),
+    Form("shared_memory", "toallocate", r"unabletoallocatesharedmemory\(shm\)"),
     Form("shared_memory", "unableto", r"unableto(?:writeto|resize)file/torch"),
     Form("shared_memory", "memory", r"errorwhilecreatingsharedmemorysegment", "NCCL"),
-    Form("host_kill", "memory", r"outofmemory:kill(?:ed)?process", "the kernel"),
+    Form("host_kill", "outofmemory", r"outofmemory:kill(?:ed)?process", "the kernel"),
     Form("host_kill", "kill", r"invokedoom-killer", "the kernel"),
     Form("host_kill", "kill", r"oom-kill:constraint", "the kernel"),
     Form("host_kill", "kill", r"failedwithresultoom-kill", "the kernel"),
     Form("host_kill", "kill", r"hasbeenkilledbytheoomkiller", "the kernel"),
     Form("host_kill", "kill", r"detected\d{1,6}oom-?killevent", "SLURM"),
     Form("host_kill", "memory", r"exceeded(?:job|step)?memorylimit", "SLURM", line=r"(?i)slurm|srun|job|step"),
-    Form("host_kill", "memory", r"outofmemory", "SLURM", line=r"tasks? [\d,-]+: Out Of Memory|\sOUT_OF_MEMORY\b"),
+    Form("host_kill", "outofmemory", r"outofmemory", "SLURM", line=r"tasks? [\d,-]+: Out Of Memory|\sOUT_OF_MEMORY\b"),
     Form("host_kill", "outofme+", r"outofme\+", "SLURM"),
     Form("host_kill", "kill", r"oomkilled(?![:=]false)", "the container runtime", line=r"OOMKilled"),
     Form("host_kill", "memory", r"lowonresource:memory", "Kubernetes"),
@@ -111,7 +117,7 @@ _HOST = [
     Form("host_kill", "kill", r"termmemlimit:jobkilled", "LSF"),
     Form("host_kill", "kill", r"jobkilled:p?v?mem.{0,40}?exceededlimit", "PBS"),
     Form("host_kill", "availableram", r"crashedafterusingallavailableram", "Colab"),
-    Form("host_kill", "memory", r"triedtoallocatemorememorythanisavailable", "Kaggle"),
+    Form("host_kill", "toallocate", r"triedtoallocatemorememorythanisavailable", "Kaggle"),
     Form("worker_kill", "kill", r"killedbysignal:killed"),
 ]
 
@@ -136,6 +142,7 @@ _REMARKS = [
     Form("retry", "memory", r"cudamemoryallocationretries"),
     Form("expandable_unsupported", "notsupported", r"expandablesegmentsnotsupported"),
     Form("kernel_fault", "assert", r"device-sideasserttriggered"),
+    Form("kernel_fault", "assert", r"\]assertion.{1,160}?failed"),
     Form("kernel_fault", "memory", r"illegalmemoryaccess"),
     Form("cancelled", "cancelledat", r"cancelledat\d"),
 ]
@@ -147,4 +154,4 @@ _CUES = frozenset(form.cue for form in FORMS)
 
 def forms_in(squeezed: str) -> list[Form]:
     cues = {cue for cue in _CUES if cue in squeezed}
-    return [form for form in FORMS if form.cue in cues and any(form.matches(squeezed))]
+    return [form for form in FORMS if form.cue in cues and form.opening in squeezed and any(form.matches(squeezed))]

@@ -21,7 +21,7 @@ _EXCEPTION = re.compile(rb"[A-Za-z][\w.]{0,60}(?:Error|Exception): ")
 _RECORD_END = re.compile(rb"""["'](?:, ?"\w+":|[,})\]]*\s*$)""")
 # Advice, and source code in a traceback, name an error that may never have happened.
 _MENTION = re.compile(
-    rb"(?i)\b(?:if|in case|avoid\w*|prevent\w*|may|might|could|except|raise|assert|when you)\b[^.:]{0,60}$"
+    rb"(?i)\b(?:if|in case|avoid\w*|prevent\w*|may|might|could|except|raise|assert|when you)\b(?:[^.:]|\.\w|\.$){0,60}$"
     rb"|(?:print|\.(?:info|warning|error)|match=)\(?[fr]?[\"'][^\"']{0,60}$"
 )
 _RECOVERY = re.compile(
@@ -44,12 +44,14 @@ def read_message(passage: Passage, match: re.Match[str], kind: FailureKind) -> M
     """None if the words are only a mention."""
     pieces = _pieces(passage, match)
     body = "".join(piece.squeezed for piece in pieces)[:_LONGEST_BODY]
-    if following := _NEXT_MESSAGE.search(body, len(match[0])):
+    # Opening words that come before any figure are this message's own.
+    first_digit = re.search(r"\d|$", body)
+    if following := _NEXT_MESSAGE.search(body, max(len(match[0]), first_digit.start() if first_digit else 0)):
         body = body[: following.start()]
     evidence, end = read_figures(kind, body)
     first = pieces[0].line
     lead = passage.lines[first][: passage.column_at(match.start())][-_LONGEST_LEAD:]
-    if not end and _MENTION.search(lead):
+    if not end and kind not in HOST_KINDS and _MENTION.search(lead):
         return None
     pieces = _up_to(pieces, max(end, len(match[0])))
     evidence.message = _wording(lead, pieces)
@@ -63,7 +65,7 @@ def read_message(passage: Passage, match: re.Match[str], kind: FailureKind) -> M
 def quote_line(line: bytes) -> str:
     """A line of the log for the reader, from the exception's name on if it has one."""
     exception = _EXCEPTION.search(line)
-    return _tidy(_RECORD_END.split(line[exception.start() if exception else 0 :])[0])
+    return _tidy(_without_record_end(line[exception.start() if exception else 0 :], 0))
 
 
 def last_exception(lines: list[bytes]) -> str | None:
@@ -85,12 +87,16 @@ def _up_to(pieces: list[Piece], end: int) -> list[Piece]:
     """The pieces that hold the message, the last one without what closes a quoted record."""
     for count, piece in enumerate(pieces):
         if end <= len(piece.squeezed):
-            closing = _RECORD_END.search(piece.text, column_of(piece.text, end - 1))
-            keeps_own_quote = closing and piece.text[: closing.start()].endswith(b"'out of memory")
-            text = piece.text[: closing.start()] if closing and not keeps_own_quote else piece.text
+            text = _without_record_end(piece.text, column_of(piece.text, end - 1))
             return [*pieces[:count], piece._replace(text=text)]
         end -= len(piece.squeezed)
     return pieces
+
+
+def _without_record_end(text: bytes, start: int) -> bytes:
+    """Cuts at a quote that closes the record around a message, but not at one that closes a word in it."""
+    ends = (end.start() for end in _RECORD_END.finditer(text, start))
+    return text[: next((end for end in ends if not re.search(rb"\s%c" % text[end], text[:end])), None)]
 
 
 def _wording(lead: bytes, pieces: list[Piece]) -> str:

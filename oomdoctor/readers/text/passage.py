@@ -55,10 +55,14 @@ class Passage:
     def lines_after(self, line: int) -> Iterator[int]:
         return self._own(line, range(line + 1, min(line + _FURTHEST_LINES, len(self.lines))))
 
-    def pieces_from(self, position: int, most_lines: int) -> Iterator[Piece]:
-        """The text from a position on, without other processes' lines and without the prefix of each line."""
+    def pieces_from(self, position: int, most_lines: int, border: bytes = b"") -> Iterator[Piece]:
+        """The text from a position on, without other processes' lines and without the prefix of each line.
+
+        A table's `border` starts every line too, but is no part of the prefix.
+        """
         first, column = self.line_at(position), self.column_at(position)
         prefix, text = self.lines[first][:column], self.lines[first][column:]
+        prefix = prefix.rpartition(border)[0] if border else prefix
         yield Piece(first, text, squeeze(text).decode())
         for line in islice(self.lines_after(first), most_lines - 1):
             text = without_prefix(self.lines[line], prefix)

@@ -3,8 +3,8 @@
 import re
 
 # The digits are bounded so that a line of nothing but digits costs no more than any other.
-SIZE = r"\d{1,20}(?:,\d{3}){0,6}(?:[.,]\d{1,4})?(?:[kmgtpe]i?b|bytes?|b)"
-_PARTS = re.compile(r"(\d+(?:,\d{3})*)(?:[.,](\d+))?([a-z]?)")
+SIZE = r"\d{1,20}(?:,\d{3}){0,6}(?:[.,]\d{1,4}|\.)?(?:[kmgtpe]i?b|bytes?|b)"
+_PARTS = re.compile(r"(\d+(?:,\d{3})*)(?:[.,](\d*))?([a-z]?)")
 _UNITS = "bkmgtpe"
 # WSL and cudaMallocAsync print 2**64 for "unknown" and "no limit", and a database holds no more than this.
 _NOT_A_SIZE = 2**62

@@ -9,8 +9,8 @@ from oomdoctor.readers.text.decoding import decode
 from oomdoctor.readers.text.passage import Passage, Piece
 from oomdoctor.readers.text.sizes import parse_size
 
-# A whole table has 47 lines, and a narrow terminal doubles that.
-_MOST_LINES = 110
+# A whole table has 47 lines, and a narrow terminal trebles that.
+_MOST_LINES = 150
 _WIDTH = 77
 _TITLE = r"memorysummary,deviceid(\d{1,3})?"
 _CELL = r"\|(\d{1,12}(?:[kmgtp]i?b|[bkm])?)"
@@ -38,7 +38,7 @@ class Table(NamedTuple):
 
 def read_table(passage: Passage, position: int) -> Table | None:
     """The table whose title, or whose first row if the title is lost, stands at the position."""
-    pieces = list(passage.pieces_from(position, _MOST_LINES))
+    pieces = list(passage.pieces_from(position, _MOST_LINES, border=b"|"))
     body = "".join(piece.squeezed for piece in pieces)
     if next_title := re.compile(_TITLE).search(body, 1):
         body = body[: next_title.start()]

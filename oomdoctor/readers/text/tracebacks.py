@@ -24,6 +24,7 @@ _STYLES_WITH_MARKED_LINE = [
     rf"(?:^|\s){_PATH}:(?P<line>\d{{1,9}}):? in {_FUNCTION}",  # rich and pytest
 ]
 _MARKED_LINE = re.compile(r"(?:^|\s)(?:-+>|\N{HEAVY RIGHT-POINTING ANGLE BRACKET ORNAMENT}) *(\d{1,9}) (.*)")
+_REST_OF_NAME = re.compile(rb"(?!raise|pass)\w+>?|>")
 _BORDERS = " \t\N{BOX DRAWINGS LIGHT VERTICAL}"
 _START = re.compile(rb"(?<!Original )Traceback \(most recent call last\)")
 _OTHER_EXCEPTION = re.compile(rb"\w(?:Error|Exception): (?!Caught )")
@@ -69,7 +70,8 @@ def _python_frame(line: bytes, below: list[bytes]) -> tuple[Frame, str | None] |
     for wrapped in range(min(len(rest), _WRAPPED_LINES) + 1):
         # A terminal breaks a line anywhere; an editor breaks it at a space, and may indent the rest.
         for glue in (b"", b" "):
-            if match := _PYTHON.search(decode(glue.join([line, *rest[:wrapped]]))):
+            match = _PYTHON.search(decode(glue.join([line, *rest[:wrapped]])))
+            if match and not (len(rest) > wrapped and _REST_OF_NAME.fullmatch(rest[wrapped])):
                 return _frame(match, int(match["line"])), _source(below[wrapped:], prefix)
     return None
 
