@@ -4,14 +4,19 @@ It has loaded the libraries and has no threads, so the pipeline can fork its lim
 Nor has it a connection to the database or the object store for that child to inherit.
 """
 
+import gc
 import multiprocessing
+import pkgutil
 import signal
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from oomdoctor import pipeline, readers, replay
 from oomdoctor.model.diagnosis import Diagnosis
+from oomdoctor.model.record import Record
 
 Verdict = list[Diagnosis] | str
 """A file's diagnoses, or why it has none."""
@@ -60,14 +65,25 @@ def _start() -> tuple[BaseProcess, Connection]:
 
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's to act on.
-    from oomdoctor import pipeline
-    from oomdoctor.readers import InputFile
-
+    _load_everything()
     with suppress(EOFError, ConnectionError):  # The parent is gone.
         while True:
             path, name = pipe.recv()
-            batch = pipeline.diagnose([InputFile(path, source=name)])
+            batch = pipeline.diagnose([readers.InputFile(path, source=name)])
             reason = str(batch.errors[0]) if batch.errors else f"{name}: it holds no evidence about memory"
             for diagnosis in batch.diagnoses:
                 diagnosis.warnings += [f"Part of the file was not read: {error}" for error in batch.errors]
             pipe.send(batch.diagnoses or reason)
+
+
+def _load_everything() -> None:
+    """What the pipeline leaves until it is needed, so that the command line starts quickly, each fork would repeat."""
+    for package in (pipeline, readers, replay):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+    import_module("numpy.ma")  # numpy.unique loads it on first use.
+    records = [Record]
+    for record in records:
+        record.model_rebuild()
+        records += record.__subclasses__()
+    gc.freeze()  # A fork's collector would otherwise touch, and so copy, every page.

@@ -4,7 +4,9 @@ from datetime import datetime, timezone
 
 from sqlalchemy import BigInteger, DateTime, Dialect, Text, TypeDecorator
 
-MAX_LABEL_CHARACTERS = 200  # PostgreSQL refuses an index entry over about 2,700 bytes.
+# PostgreSQL refuses an index entry over about 2,700 bytes.
+MAX_LABEL_CHARACTERS = 200
+MAX_SEARCH_BYTES = 2400
 
 
 def now() -> datetime:

@@ -11,6 +11,7 @@ from oomdoctor.model.diagnosis import Diagnosis
 from oomdoctor.model.frames import base_name
 from oomdoctor.model.site import Site
 from oomdoctor.store import fingerprint, tables
+from oomdoctor.store.columns import MAX_SEARCH_BYTES, storable
 from oomdoctor.version import __version__
 
 Row = dict[str, Any]
@@ -69,7 +70,8 @@ def _search_text(diagnosis: Diagnosis) -> str:
     if site := fingerprint.leading_site(diagnosis):
         words += [f"{site.file}:{site.line}", site.function]
     words += [finding.holder for finding in diagnosis.findings]
-    return " ".join(filter(None, words)).casefold()
+    text = storable(" ".join(filter(None, words)).casefold())
+    return text.encode()[:MAX_SEARCH_BYTES].decode(errors="ignore")
 
 
 def _location(site: Site | None) -> Row:

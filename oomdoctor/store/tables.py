@@ -42,10 +42,11 @@ incidents = Table(
     Column("allocated", Number),
     Column("reserved", Number),
     Index("incidents_by_file", "file_id"),
-    Index("incidents_by_time", "occurred_at", "id"),
+    # Trailing columns let a search, or a second filter, pass over rows without fetching them.
+    Index("incidents_by_time", "occurred_at", "id", "search_text"),
     Index("incidents_by_group", "group_id", "occurred_at", "id"),
-    Index("incidents_by_cause", "cause", "occurred_at", "id"),
-    Index("incidents_by_project", "project", "occurred_at", "id"),
+    Index("incidents_by_cause", "cause", "occurred_at", "id", "project"),
+    Index("incidents_by_project", "project", "occurred_at", "id", "cause"),
     Index("incidents_by_job", "job", "occurred_at", "id"),
     Index("incidents_by_host", "host", "occurred_at", "id"),
 )

@@ -51,13 +51,13 @@ def upgrade() -> None:
         sa.Column("reserved", sa.BigInteger()),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("incidents_by_cause", "incidents", ["cause", "occurred_at", "id"])
+    op.create_index("incidents_by_cause", "incidents", ["cause", "occurred_at", "id", "project"])
     op.create_index("incidents_by_file", "incidents", ["file_id"])
     op.create_index("incidents_by_group", "incidents", ["group_id", "occurred_at", "id"])
     op.create_index("incidents_by_host", "incidents", ["host", "occurred_at", "id"])
     op.create_index("incidents_by_job", "incidents", ["job", "occurred_at", "id"])
-    op.create_index("incidents_by_project", "incidents", ["project", "occurred_at", "id"])
-    op.create_index("incidents_by_time", "incidents", ["occurred_at", "id"])
+    op.create_index("incidents_by_project", "incidents", ["project", "occurred_at", "id", "cause"])
+    op.create_index("incidents_by_time", "incidents", ["occurred_at", "id", "search_text"])
     op.create_table(
         "tokens",
         sa.Column("id", sa.Text(), nullable=False),
