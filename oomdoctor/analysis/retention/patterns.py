@@ -48,7 +48,7 @@ def find_patterns(graph: ReferenceGraph, trails: dict[int, Trail], storages: lis
 def _worth_naming(graph: ReferenceGraph, steps: tuple[Step, ...]) -> tuple[Step, ...]:
     """One drops an exception or a model as a whole, so the path ends there."""
     for position, step in enumerate(steps):
-        if graph.nodes[step.source].kind is NodeKind.EXCEPTION:
+        if graph.nodes[step.source].kind is NodeKind.EXCEPTION or step.link is Link.FRAME:
             return steps[:position]
         if step.link in _WEIGHTS and not any(later.link is not Link.GRAD for later in steps[position + 1 :]):
             while position and steps[position - 1].link is Link.SUBMODULE:

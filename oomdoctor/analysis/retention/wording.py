@@ -31,7 +31,7 @@ def via(graph: ReferenceGraph, pattern: Pattern, example: Member) -> tuple[Via, 
     nodes = [graph.nodes[step.target] for step in steps]
     if graph.scope(example.trail.variable).kind is ScopeKind.GARBAGE:
         return "cycle", None
-    if any(node.kind is NodeKind.EXCEPTION or node.name == "traceback" for node in nodes):
+    if any(node.kind is NodeKind.EXCEPTION for node in nodes) or any(step.link is Link.FRAME for step in steps):
         return "exception", None
     used = _used_bytes(graph, pattern)
     if used <= VIEW_SHARE * size(pattern.members):
@@ -64,9 +64,12 @@ def describe(graph: ReferenceGraph, pattern: Pattern, example: Member) -> tuple[
     node = graph.nodes[min(things, default=example.storage)]
     if len(things) > 1:
         return _many(len(things), node), len(things)
+    words = _one(node)
+    if node.kind is NodeKind.TENSOR and any(member.trail.through_graph for member in pattern.members):
+        words += " with its autograd graph"
     if depth == 0 and graph.nodes[example.trail.variable].after_loop:
-        return f"{_one(node)} left over from a `for` loop", node.count
-    return _one(node), node.count if node.kind is NodeKind.CONTAINER else None
+        words += ", left over from a `for` loop"
+    return words, node.count if node.kind is NodeKind.CONTAINER else None
 
 
 def _collection(graph: ReferenceGraph, steps: list[Step]) -> tuple[str, int]:
@@ -97,7 +100,7 @@ def steps(graph: ReferenceGraph, pattern: Pattern, example: Member) -> list[str]
     if trail.through_graph and trail.last:
         saver, _, name = trail.last.label.rpartition(".")
         kept = f"{saver} saved `{name}` for backward" if trail.last.link is Link.SAVED else _HELD_BY_GRAPH
-        lines.append(f"its autograd graph, where {kept}")
+        lines.append(f"{path}.grad_fn: the autograd graph, where {kept}")
     layout = f"{storage.dtype} {list(storage.shape)}, " if storage.dtype else ""
     others = f", one of {len(pattern.members):,}" if len(pattern.members) > 1 else ""
     return [*lines, f"GPU memory: {layout}{format_bytes(storage.bytes)}{others}"]

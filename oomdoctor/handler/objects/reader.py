@@ -40,6 +40,8 @@ _SAFE_GETTERS: dict[int, tuple[str, ...]] = {
     id(CoroutineType): ("cr_frame",),
     id(tensors.TensorBase): ("_backward_hooks",),
 }
+# A short container is read item by item, which also finds the few handles on tensors that the collector ignores.
+MAX_UNFILTERED = 32
 REGISTRIES = {"_parameters": Link.PARAMETER, "_buffers": Link.BUFFER, "_modules": Link.SUBMODULE}
 
 
@@ -74,7 +76,9 @@ class Reader:
         if cls is FrameType:
             return id(thing) not in self._boundary and not peek.is_ours(thing)
         if not gc.is_tracked(thing):
-            return issubclass(cls, torch._C.StorageBase) or self.facts(thing).node_type is not None
+            return (
+                issubclass(cls, (torch._C.StorageBase, tensors.SavedTensor)) or self.facts(thing).node_type is not None
+            )
         return id(thing) not in self._boundary and self.count(thing) != 0
 
     def count(self, thing: object) -> int | None:
@@ -103,6 +107,8 @@ class Reader:
             return _of_frame(thing)
         if facts.cls is TracebackType:
             return _of_traceback(thing)
+        if facts.cls is tensors.SavedTensor:
+            return ((Link.INTERNAL, "", packed) for packed in tensors.contents(thing))
         if issubclass(facts.cls, type):
             members = list(peek.class_dict(thing).items())
             return ((Link.ATTRIBUTE, name, value) for name, value in members if type(name) is str)
@@ -120,12 +126,19 @@ class Reader:
         elif facts.container is not None:
             yield from _items(thing, facts.container)
         else:
-            named = {id(facts.cls), id(self._instance_dict(thing, facts)), *map(id, attributes.values())}
-            for other in gc.get_referents(thing):
-                # A tensor may show the collector its grad_fn, which the walk follows by that name.
-                if id(other) not in named and not (facts.kind is NodeKind.TENSOR and self.facts(other).node_type):
-                    yield Link.INTERNAL, "", other
+            yield from ((Link.INTERNAL, "", other) for other in self._unnamed(thing, facts, list(attributes.values())))
             yield Link.ATTRIBUTE, "__class__", facts.cls
+
+    def _unnamed(self, thing: Any, facts: TypeFacts, named: list[Any]) -> list[Any]:
+        """What the collector sees beyond the attributes, such as the dict inside a `functools.cache`."""
+        if issubclass(facts.cls, (GeneratorType, CoroutineType)):
+            named += [
+                value for frame in named if type(frame) is FrameType for value in peek.frame_locals(frame).values()
+            ]
+        elif facts.kind is NodeKind.TENSOR:
+            named.append(tensors.field(thing, "grad_fn"))
+        known = {id(facts.cls), id(self._instance_dict(thing, facts)), *map(id, named)}
+        return [other for other in gc.get_referents(thing) if id(other) not in known]
 
     @staticmethod
     def _instance_dict(thing: object, facts: TypeFacts) -> Any:
@@ -179,7 +192,7 @@ def _items(thing: Any, container: Any) -> Iterator[Reference]:
 
 
 def _tracked(pairs: Iterable[tuple[Any, Any]], values: list[Any]) -> Iterator[tuple[Any, Any]]:
-    return compress(pairs, map(gc.is_tracked, values))
+    return iter(pairs) if len(values) <= MAX_UNFILTERED else compress(pairs, map(gc.is_tracked, values))
 
 
 def _of_frame(frame: FrameType) -> Iterator[Reference]:

@@ -102,7 +102,8 @@ class Program:
 def global_variables(names: dict[str, Any], scope: Scope) -> Iterator[tuple[Variable, Any]]:
     for name, value in peek.named_entries(names).items():
         if name not in ("__builtins__", "__loader__", "__spec__"):
-            yield Variable(name, scope, _rank(name, scope)), value
+            spelled = name if scope.in_user_code else f"{scope.name}.{name}"
+            yield Variable(spelled, scope, _rank(name, scope)), value
 
 
 def _all_frames() -> list[FrameType]:

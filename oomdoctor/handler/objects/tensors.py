@@ -11,9 +11,11 @@ from oomdoctor.handler.objects import peek
 from oomdoctor.model.references import MAX_DIMENSIONS
 
 TensorBase: Any = torch.Tensor.__base__
+SavedTensor: Any = torch._C._autograd.SavedTensor
 _Storage: Any = torch._C.StorageBase
 _NO_DISPATCH = peek.class_attribute(torch.Tensor, "__torch_dispatch__")
-_is_copy_on_write = getattr(torch._C, "_is_cow_tensor", lambda tensor: False)
+# Asking a lazy clone's storage for its address would make the copy. This, which came with lazy clones, does not.
+_address_of = getattr(torch._C, "_data_address", lambda tensor: None)
 _SAVED_PREFIX = "_raw_saved_"
 _SPARSE_PARTS = ("_values", "_indices", "values", "crow_indices", "col_indices", "ccol_indices", "row_indices")
 # A DTensor around a quantised tensor is two deep.
@@ -74,9 +76,7 @@ def storage_memory(storage: Any, address: int | None = None) -> Memory | None:
 def memories(tensor: Any, depth: int = 0) -> list[tuple[Memory, Any]]:
     """The GPU storages behind a tensor, each with the plain tensor that lies on it."""
     try:
-        # Asking a lazy clone's storage for its address would make the copy.
-        address = torch._C._data_address(tensor) if _is_copy_on_write(tensor) else None
-        memory = storage_memory(TensorBase.untyped_storage(tensor), address)
+        memory = storage_memory(TensorBase.untyped_storage(tensor), _address_of(tensor))
         if memory is not None:
             return [(memory, tensor)]
         if not _dispatches(tensor):
@@ -148,14 +148,21 @@ class NodeType:
         return None if self._variable is None else self._variable.__get__(node)
 
     def saved(self, node: Any) -> Iterator[tuple[str, Any]]:
-        """Saved tensors, or what a hook packed in their place together with the hook that would unpack it."""
         for name, descriptor in self._saved:
             try:
                 raw = descriptor.__get__(node)
-                for slot in raw if type(raw) is tuple else (raw,):
-                    if (data := slot.data) is not None:
-                        yield name, data
-                        if (hook := slot.unpack_hook) is not None:
-                            yield name, hook
-            except Exception:
-                continue  # Backward has freed them, or this release of torch cannot show them packed.
+            except RuntimeError:
+                continue  # Backward has freed them.
+            for slot in raw if type(raw) is tuple else (raw,):
+                yield from ((name, packed) for packed in contents(slot))
+
+
+def contents(slot: Any) -> list[Any]:
+    """What a `SavedTensor` holds: the tensor, or what a hook packed in its place and the hook that would unpack it."""
+    found = []
+    with suppress(Exception):  # Older releases of torch show neither.
+        if (data := slot.data) is not None:
+            found.append(data)
+            if (hook := slot.unpack_hook) is not None:
+                found.append(hook)
+    return found
