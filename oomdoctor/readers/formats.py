@@ -1,7 +1,6 @@
 """Tells what a file is from its first bytes."""
 
 import json
-import pickletools
 import re
 import warnings
 from enum import Enum, auto
@@ -23,13 +22,15 @@ class Format(Enum):
     OTHER_JSON = auto()
     TRACE_PLOT = auto()
     OTHER_HTML = auto()
+    PRINTED_SNAPSHOT = auto()
+    """Text in which a snapshot was printed, as Python or among other lines."""
     TEXT = auto()
     """Or bytes of no known kind, which the text reader refuses."""
 
 
 COMPRESSED = frozenset({Format.GZIP, Format.BZIP2, Format.XZ, Format.ZSTD})
 ARCHIVES = frozenset({Format.ZIP, Format.TAR})
-TEXTUAL = frozenset({Format.TEXT, Format.OTHER_JSON, Format.OTHER_HTML})
+TEXTUAL = frozenset({Format.TEXT, Format.PRINTED_SNAPSHOT, Format.OTHER_JSON, Format.OTHER_HTML})
 
 _MAGIC = {
     Format.GZIP: re.compile(rb"\x1f\x8b"),
@@ -47,6 +48,9 @@ _SNAPSHOT_IN_PICKLE = re.compile(_SNAPSHOT_KEYS.encode())
 _SNAPSHOT_IN_JSON = re.compile(
     rf'"(?:{_SNAPSHOT_KEYS}|blocks"\s*:\s*\[\s*{{\s*"(?:address|size))"\s*:|\A{{\s*"segments"\s*:\s*\[\s*]|\A\[\s*]'
 )
+_SNAPSHOT_IN_TEXT = re.compile(r"""["'](?:segment_type|device_traces)["']\s*:""")
+# What comes along when JSON is copied from a chat or annotated by hand.
+_FENCE_OR_COMMENTS = re.compile(r"(?:\s*(?:```|//|#)[^\n]*\n){0,20}")
 _JSON_START = re.compile(r"""\{(?!\s*')|\[\s*(?:\{\s*"|\Z)""")
 _NOTEBOOK = re.compile(r'"(?:cells|nbformat)"\s*:')
 _HTML_START = re.compile(r"(?:<!--.{0,2000}?-->\s*)?<(?:!doctype html|html)", re.IGNORECASE | re.DOTALL)
@@ -65,9 +69,17 @@ def sniff(head: bytes) -> Format:
     text = decode(head).lstrip()
     if _HTML_START.match(text):
         return Format.TRACE_PLOT if _TRACE_PLOT.search(text) else Format.OTHER_HTML
+    document = bare_json(text)
+    if _is_one_json_document(document) and _SNAPSHOT_IN_JSON.search(document):
+        return Format.SNAPSHOT_JSON
     if _is_one_json_document(text) and not _NOTEBOOK.search(text):
-        return Format.SNAPSHOT_JSON if _SNAPSHOT_IN_JSON.search(text) else Format.OTHER_JSON
-    return Format.TEXT
+        return Format.OTHER_JSON
+    return Format.PRINTED_SNAPSHOT if _SNAPSHOT_IN_TEXT.search(text) else Format.TEXT
+
+
+def bare_json(text: str) -> str:
+    before = _FENCE_OR_COMMENTS.match(text)
+    return text[before.end() if before else 0 :].lstrip().rstrip("`\x00\x1a \t\r\n")
 
 
 def decode(data: bytes) -> str:
@@ -85,6 +97,8 @@ def _is_whole_pickle(head: bytes) -> bool:
     """The oldest protocols have no mark, and can look like text."""
     if not head.endswith(b"."):
         return False
+    import pickletools  # slow to import, and seldom needed
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the escapes in its strings

@@ -4,7 +4,7 @@ import json
 from typing import IO, Any
 
 from oomdoctor.errors import InputError
-from oomdoctor.readers.formats import decode
+from oomdoctor.readers.formats import bare_json, decode
 
 
 def load_json(stream: IO[bytes]) -> Any:
@@ -19,9 +19,9 @@ def load_json(stream: IO[bytes]) -> Any:
         except TypeError:  # Validation will say what is wrong with it.
             return record
 
-    text = decode(stream.read())
+    text = bare_json(decode(stream.read()))
     try:
-        return json.loads(text.rstrip("\x00\x1a"), object_hook=share)
+        return json.loads(text, object_hook=share)
     except json.JSONDecodeError as error:
         raise InputError(f"the JSON is damaged or cut short at line {error.lineno}, column {error.colno}") from error
     except RecursionError as error:

@@ -24,6 +24,8 @@ def read_log(kind: Format, stream: BinaryIO, source: str) -> list[Incident]:
         raise ForeignFile("this JSON is neither a whole memory snapshot nor a record of a memory failure")
     if kind is Format.OTHER_HTML:
         raise ForeignFile("this page holds neither a memory snapshot nor a memory failure")
+    if kind is Format.PRINTED_SNAPSHOT:
+        raise ForeignFile("it holds a printed snapshot: save one with torch.cuda.memory._dump_snapshot() instead")
     if promises_evidence(source):  # "Nothing is wrong" would be a poor answer to a failed download.
         raise InputError("it is named like a snapshot or a bundle, but holds only text with no memory failure")
     return incidents

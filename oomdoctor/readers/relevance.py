@@ -58,7 +58,7 @@ def promises_evidence(name: str) -> bool:
 def may_be_evidence(name: str, kind: Format, head: bytes) -> bool:
     if kind in (Format.SNAPSHOT_PICKLE, Format.SNAPSHOT_JSON, Format.TRACE_PLOT):
         return True
-    if kind is Format.TEXT:
+    if kind in (Format.TEXT, Format.PRINTED_SNAPSHOT):
         is_report = _OWN_REPORT.match(decode(head[:1024])) and not name.endswith(LOG_SUFFIXES)
         return not (_NEVER_A_LOG.search(name) or is_report)
     if kind is Format.OTHER_JSON:  # Launchers leave a failed rank's traceback in a small JSON file.
