@@ -5,7 +5,10 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,6 +18,8 @@ Observer = Callable[[int, int, int, int], None]
 
 _SYMBOLIZE_MODE = "TORCH_SYMBOLIZE_MODE"
 _history_is_ours = False
+# The watcher takes snapshots too. By process id, since a fork may inherit a lock that is held.
+_snapshots: defaultdict[int, threading.RLock] = defaultdict(threading.RLock)
 
 
 def cuda_is_present() -> bool:
@@ -80,7 +85,7 @@ def attach_observer(observer: Observer) -> bool:
 def snapshot() -> Snapshot | None:
     if not cuda_is_started() or backend() != "native":
         return None
-    result: Snapshot = _with_quick_symbols(torch.cuda.memory._snapshot)
+    result: Snapshot = _take(torch.cuda.memory._snapshot)
     return result
 
 
@@ -89,18 +94,46 @@ def segments() -> list[dict[str, Any]]:
     take = torch.cuda.memory_snapshot
     if "include_traces" in inspect.signature(take).parameters:
         take = functools.partial(take, include_traces=False)
-    return list(_with_quick_symbols(take)) if backend() == "native" else []
+    return list(_take(take)) if backend() == "native" else []
 
 
-def _with_quick_symbols(take: Callable[[], Any]) -> Any:
+def _take(snapshot: Callable[[], Any]) -> Any:
+    with _snapshots[os.getpid()], _quick_symbols(), _without_importing_the_compiler():
+        return snapshot()
+
+
+@contextmanager
+def _quick_symbols() -> Iterator[None]:
     """The program's own history may hold C++ stacks, over which addr2line can spend minutes, uninterruptibly."""
     if _history_is_ours or _SYMBOLIZE_MODE in os.environ:
-        return take()
+        yield
+        return
     os.environ[_SYMBOLIZE_MODE] = "fast"
     try:
-        return take()
+        yield
     finally:
         os.environ.pop(_SYMBOLIZE_MODE, None)
+
+
+@contextmanager
+def _without_importing_the_compiler() -> Iterator[None]:
+    """A snapshot looks for `torch._inductor` to explain compiled frames, and torch imports it on that first look.
+
+    That takes seconds, and leaves garbage that keeps the failing stack's tensors alive. Until the program has imported
+    it, there are no compiled frames to explain.
+    """
+    load, thread = torch.__getattr__, threading.get_ident()
+
+    def load_others(name: str) -> Any:
+        if name == "_inductor" and threading.get_ident() == thread:
+            raise AttributeError(name)
+        return load(name)
+
+    torch.__getattr__ = load_others
+    try:
+        yield
+    finally:
+        torch.__getattr__ = load
 
 
 def usage(device: int) -> dict[str, int]:

@@ -112,4 +112,5 @@ def _no_garbage_collection() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            gc.collect(0)  # A cycle made meanwhile may hold a frame, and through it the failing stack's tensors.
             gc.enable()

@@ -21,7 +21,7 @@ _SIGNS = {
     Kind.DEVICE: (
         r"(?:CUDA|HIP)(?: driver| runtime)? error: out of memory|(?:CUDA|HIP) out of memory|\[CUDA\]: out of memory"
         r"|Allocation on device|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY"
-        r"|(?:CU|HIP)[A-Z]+_ALLOC_FAILED|ALLOCATION_FAILED|Not enough memory for workspace"
+        r"|(?:CU|HIP)[A-Z_]+_ALLOC_FAILED|ALLOCATION_FAILED|Not enough memory for workspace"
         r"|Cuda failure (?:2 )?'out of memory'|Failed to CUDA (?:host |c)alloc"
         r"|NVML_SUCCESS == r INTERNAL ASSERT FAILED"
     ),
