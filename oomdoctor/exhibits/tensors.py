@@ -12,6 +12,7 @@ from oomdoctor.model.exhibits import TensorGroup
 
 MAX_GROUPS = 10
 SMALLEST_SHARE = 0.001
+NEARLY_ALL = 0.8  # The newest item of a list often goes by a loop's variable as well.
 _NUMBER = re.compile(r"(?<=[.\[])\d+")
 
 
@@ -49,9 +50,9 @@ def _described(group: TensorGroup, facts: Facts, rows: list[int]) -> TensorGroup
         (shape, group.dtype), _ = shapes.most_common(1)[0]
         group.shape, group.shapes_vary = list(shape), len(shapes) > 1
     names = [tensor.name for tensor in known if tensor.name]
-    patterns = sorted({_NUMBER.sub("*", name) for name in names})
     if len(set(names)) == 1:
         group.holder = names[0]
     elif names:
-        group.holder = patterns[0] + (", ..." if patterns[1:] else "")
+        pattern, count = Counter(_NUMBER.sub("*", name) for name in names).most_common(1)[0]
+        group.holder = pattern if count >= NEARLY_ALL * len(names) else f"{pattern}, ..."
     return group

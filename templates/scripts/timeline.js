@@ -66,7 +66,7 @@ class Timeline {
     return {
       width: this.area.clientWidth,
       height: Timeline.HEIGHT,
-      padding: [22, 14, 0, 0],
+      padding: [22, 28, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, bind: { dblclick: () => null } },
       scales: { x: { time: false, ...this.range }, y: { range: [0, highest * 1.04 || 1] } },
@@ -78,6 +78,7 @@ class Timeline {
           space: 90,
           grid: { show: false },
           incrs: Array.from({ length: 10 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat(),
+          values: (plot, moments) => moments.map((moment) => Timeline.eventLabel(moment, plot.scales.x)),
           label: "allocator events",
           labelSize: 18,
           labelFont: axis.font,
@@ -96,6 +97,10 @@ class Timeline {
         setScale: [(plot, key) => key === "x" && this.noteRange(plot.scales.x)],
       },
     };
+  }
+
+  static eventLabel(moment, { min, max }) {
+    return moment.toLocaleString("en", max - min > 200_000 ? { notation: "compact", maximumSignificantDigits: 4 } : {});
   }
 
   noteRange({ min, max }) {
