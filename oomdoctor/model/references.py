@@ -65,8 +65,19 @@ _SPELLINGS = {
     Link.SAVED: ".<saved {}>",
     Link.LEAF: ".<leaf>",
 }
-# What a step adds to the length of a path, where that is not 1. A path through a graph is the last resort.
-_LENGTHS = {Link.VALUE: 0, Link.STORAGE: 0, Link.MEMBER: 2, Link.INTERNAL: 3, Link.CLOSURE: 2, Link.GRAD_FN: 100}
+# What a step adds to the length of a path, where that is not 1. A weight is best named by its model, however deep.
+# A path through a graph is the last resort, and then the best name is the one furthest upstream: the state that
+# chains the iterations, rather than the loss that was computed from it.
+_LENGTHS = {
+    Link.VALUE: 0,
+    Link.STORAGE: 0,
+    Link.SUBMODULE: 0,
+    Link.MEMBER: 2,
+    Link.CLOSURE: 2,
+    Link.INTERNAL: 3,
+    Link.NEXT: 6,
+    Link.GRAD_FN: 100,
+}
 
 
 def spell(link: Link, label: str) -> str:

@@ -84,6 +84,11 @@ def test_shared_memory_has_one_holder_that_names_the_other(found):
     assert (holder.path, holder.also, holder.retained_bytes) == ("outputs[*]", ["for_metric.queue[*]"], 0)
 
 
+def test_the_state_that_chains_graphs_is_blamed_before_the_loss_made_from_it(found):
+    top = found("state_on_a_model").top
+    assert (top.path, top.also) == ("model.state", ["output", "loss"])
+
+
 def test_only_a_finished_loop_leaves_a_variable(found):
     assert found("loop_variable").top.after_loop
     assert not found("running_average").top.after_loop

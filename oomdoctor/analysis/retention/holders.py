@@ -69,6 +69,10 @@ def _by_merit(graph: ReferenceGraph, storages: set[int], relevant: set[int]) -> 
     for storage in storages:
         left[graph.top_dominators[storage]] += graph.nodes[storage].bytes or 1
         nearest[graph.nearest_variables[storage]] += graph.nodes[storage].bytes
+
+    def obscurity(variable: int) -> tuple[bool, int, int]:
+        return not graph.scope(variable).in_user_code, -nearest[variable], graph.nodes[variable].rank
+
     reaches = _reaches(graph, relevant)
     # What a variable reaches only shrinks, so an old figure is an upper bound.
     queue = [(-sum(left[top] for top in tops), variable) for variable, tops in reaches.items()]
@@ -86,7 +90,7 @@ def _by_merit(graph: ReferenceGraph, storages: set[int], relevant: set[int]) -> 
         if not rivals:
             return
         tied = [variable for variable, reached in rivals.items() if reached >= NEAR_TIE * most]
-        best = min(tied, key=lambda variable: (graph.nodes[variable].rank, -rivals[variable], -nearest[variable]))
+        best = min(tied, key=obscurity)
         yield best
         for top in reaches[best]:
             left.pop(top, None)

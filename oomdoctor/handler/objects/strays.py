@@ -75,7 +75,7 @@ def _census(walk: Walk) -> ById:
 
 
 def _is_stray(tensor: Any, walk: Walk) -> bool:
-    if id(tensor) in walk.numbers:
+    if id(tensor) in walk.numbers or id(tensor) in walk.saved:
         return False
     node = tensors.field(tensor, "grad_fn")
     if node is not None and id(node) not in walk.numbers:

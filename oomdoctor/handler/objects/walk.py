@@ -39,6 +39,8 @@ class Walk:
         """By the object's id."""
         self.variables: dict[Variable, int] = {}
         self.storages: dict[Memory, int] = {}
+        self.saved: dict[int, tuple[Any, list[int]]] = {}
+        """The tensors that graphs have saved, by id, with their storages. They need no nodes of their own."""
         self.layouts: dict[int, Layout] = {}
         """Of each tensor, and of the largest tensor on each storage."""
         self.complete = True
@@ -103,14 +105,14 @@ class Walk:
             self._barren += kind is not NodeKind.GRAPH
         self.edges[source].append((number, link, label))
 
-    def _link_storage(self, source: int, link: Link, label: str, memory: Memory, layout: Layout | None) -> None:
+    def _storage(self, memory: Memory, layout: Layout | None) -> int:
         number = self.storages.get(memory)
         if number is None:
             number = self.storages[memory] = self._add(memory, NodeKind.STORAGE)
         if layout and (number not in self.layouts or layout.bytes > self.layouts[number].bytes):
             self.layouts[number] = layout
-        self.edges[source].append((number, link, label))
         self._barren = 0
+        return number
 
     def _read(self, number: int) -> None:
         thing = self.things[number]
@@ -122,7 +124,7 @@ class Walk:
             except RuntimeError:
                 return  # A wrapper's storage has no address.
             if memory:
-                self._link_storage(number, Link.STORAGE, "", memory, None)
+                self.edges[number].append((self._storage(memory, None), Link.STORAGE, ""))
         self._read_slice(number, self.reader.references(thing))
 
     def _read_slice(self, number: int, references: Iterator[Reference]) -> None:
@@ -141,7 +143,7 @@ class Walk:
             if layout:
                 self.layouts.setdefault(number, layout)
             whole = tensors.layout(base) if base is not None and plain is tensor else layout
-            self._link_storage(number, Link.STORAGE, "", memory, whole)
+            self.edges[number].append((self._storage(memory, whole), Link.STORAGE, ""))
         if (gradient := tensors.gradient(tensor)) is not None:
             self._link(number, Link.GRAD, "", gradient)
         # A view taken under no_grad has no graph of its own, but keeps its base's.
@@ -161,8 +163,10 @@ class Walk:
             self._link(number, Link.LEAF, "", leaf)
         for name, saved in node_type.saved(node):
             if tensors.is_tensor(saved):
-                for memory, plain in tensors.memories(saved):
-                    self._link_storage(number, Link.SAVED, name, memory, tensors.layout(plain))
+                if id(saved) not in self.saved:
+                    found = tensors.memories(saved)
+                    self.saved[id(saved)] = saved, [self._storage(at, tensors.layout(plain)) for at, plain in found]
+                self.edges[number].extend((storage, Link.SAVED, name) for storage in self.saved[id(saved)][1])
             elif self.reader.leads_on(saved):
                 self._link(number, Link.SAVED, name, saved)
         if node_type.is_custom:

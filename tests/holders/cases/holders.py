@@ -207,6 +207,24 @@ def recurrent_state():
     run_out()
 
 
+class Stateful(nn.RNNCell):
+    state = None
+
+    def forward(self, x):
+        self.state = super().forward(x, self.state)
+        return self.state.relu()
+
+
+@case
+def state_on_a_model():
+    model = Stateful(512, 512).cuda()
+    for _ in range(20):
+        output = model(batch())
+        loss = output.mean()
+    run_out()
+    return loss.dim()
+
+
 @case
 def running_average():
     model, average = network(), 0.0
@@ -381,6 +399,7 @@ def evaluate(batch):
 def never_called():
     return maybe
 old = nn.Sequential(nn.Embedding(8192, 512), nn.Linear(512, 512)).cuda()
+optimizer = torch.optim.SGD(old.parameters(), lr=0.1)
 teacher = nn.Linear(512, 512).cuda()
 checkpoint = {"step": 3, "model": {str(index): block() for index in range(12)}}
 maybe, rebound, in_handler, in_loop = block(), block(), block(), block()
