@@ -19,5 +19,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def private_data_folder(tmp_path_factory, monkeypatch):
-    """No test touches the developer's own store."""
+    """No test touches the developer's own store or server."""
+    for name in ("DB", "URL", "TOKEN", "DATA", "BROKER", "ORIGINALS"):
+        monkeypatch.delenv(f"OOMDOCTOR_{name}", raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))

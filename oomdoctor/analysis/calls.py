@@ -3,8 +3,8 @@
 import numpy as np
 
 from oomdoctor.analysis.purposes import Purpose, outermost_module_call, purposes_of, runs_weighted_layer
-from oomdoctor.analysis.sites import Sources, location_of, site_of
-from oomdoctor.model.frames import Frame, Stack, is_native
+from oomdoctor.analysis.sites import Sources, site_of
+from oomdoctor.model.frames import Stack, is_native
 from oomdoctor.model.site import Site
 from oomdoctor.model.snapshot import Ints, Mask
 
@@ -37,9 +37,6 @@ class Calls:
         """The backward node that C++ frames name, if they were recorded."""
         names = (frame.function for frame in self._stacks[stack] if "autograd::generated::" in frame.function)
         return next((name.split("generated::")[1].split("::")[0] for name in names), None)
-
-    def source(self, frame: Frame) -> str | None:
-        return location_of(frame, self._sources).source
 
     def site(self, stack: Stack) -> Site | None:
         return site_of(stack, self._sources)

@@ -45,7 +45,9 @@ class Facts:
         self.failure = failure
         self.card: Card | None = incident.manifest.card(device) if incident.manifest else None
         self.training = incident.training or TrainingState()
-        self.lifetimes = trace_lifetimes(self.device)
+        self.lifetimes = trace_lifetimes(
+            self.device, snapshot.settings.roundup_power2_divisions if snapshot.settings else ()
+        )
         self.live = LiveObjects(incident, device, self.lifetimes)
         self.history = self._history_until(failure.moment if failure else len(self.device.events))
 
@@ -106,7 +108,7 @@ class Facts:
 
     @cached_property
     def allocation_graph(self) -> AllocationGraph:
-        return AllocationGraph(self.heap)
+        return AllocationGraph(self.heap, self.calls)
 
     @cached_property
     def failing_stack_index(self) -> int:

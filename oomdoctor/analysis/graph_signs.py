@@ -1,5 +1,7 @@
 """Which of the earlier iterations' remains are kept by autograd graphs."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from oomdoctor.analysis.history import History
@@ -77,6 +79,8 @@ def _keeps_intermediates(history: History, iterations: Iterations, survivors: Su
 
 def _rules_out_a_graph(stack: Stack) -> bool:
     """Made under the `no_grad` decorator, or by a hook's own code."""
-    under_no_grad = any(frame.function == "decorate_context" for frame in stack)
+    # The same wrapper serves `enable_grad`, which libraries put around a training step's closure.
+    decorated = (inner.function for inner, outer in pairwise(stack) if outer.function == "decorate_context")
+    under_no_grad = any("closure" not in name for name in decorated)
     in_hook = len(stack) > 1 and library_path(stack[1].file) == "torch/nn/modules/module.py"
     return under_no_grad or (in_hook and stack[0].function != "forward")

@@ -34,7 +34,8 @@ def find_leftovers(history: History, survivors: Survivors, live: LiveObjects) ->
     candidates: list[tuple[Kind, Mask]] = [
         ("exception", _of_a_failed_attempt(history, live)),
         ("checkpoint", _loaded_beside_the_model(history, live)),
-        *(("model", rows) for rows in _earlier_models(history, live)),
+        ("model", _unused_models(live)),
+        ("model", _replaced_model(history)),
         *(("tensor", rows) for rows in _one_offs(history, survivors, live)),
     ]
     for kind, rows in candidates:
@@ -55,7 +56,8 @@ def _of_a_failed_attempt(history: History, live: LiveObjects) -> Mask:
     lifetimes = history.lifetimes
     working = history.alive & history.made_for(Purpose.FORWARD, Purpose.DIRECT) & ~history.weights
     if live.known:
-        return working & live.held_by(holder for holder in live.holders(working) if holder.via == "exception")
+        loose = history.alive & ~history.weights
+        return loose & live.held_by(holder for holder in live.holders(loose) if holder.via == "exception")
     ooms = np.flatnonzero(history.device.events.action[: history.end] == Action.OOM)
     rows = np.zeros(len(lifetimes), bool)
     for moment in ooms[-8:].tolist():
@@ -83,12 +85,9 @@ def _loaded_beside_the_model(history: History, live: LiveObjects) -> Mask:
     return np.asarray(loaded & np.isin(sizes, sizes[history.weights]), bool)
 
 
-def _earlier_models(history: History, live: LiveObjects) -> Iterator[Mask]:
-    for rows in live.idle_models():
-        holder = live.main_holder(rows)
-        if holder and holder.read_again is False:
-            yield rows
-    yield _replaced_model(history)
+def _unused_models(live: LiveObjects) -> Mask:
+    state = live.with_role("parameter", "buffer", "gradient", "optimizer_state") & ~live.in_use
+    return state & live.held_by(holder for holder in live.holders(state) if holder.read_again is False)
 
 
 def _replaced_model(history: History) -> Mask:
@@ -109,8 +108,11 @@ def _replaced_model(history: History) -> Mask:
 def _one_offs(history: History, survivors: Survivors, live: LiveObjects) -> Iterator[Mask]:
     """By the variable that holds them. Where none is known, the large ones together."""
     if live.known:
-        for holder in live.holders(survivors.one_off)[:_MAX_HOLDERS]:
-            yield survivors.one_off & live.held_by([holder])
+        # Where the history cannot date a tensor, the program's code must show that it is not read again.
+        undated = ~history.traced | history.made_for(Purpose.WEIGHTS)
+        rows = survivors.one_off | (undated & live.with_role("tensor") & ~survivors.earlier & ~history.in_model)
+        for holder in live.holders(rows)[:_MAX_HOLDERS]:
+            yield live.held_by([holder]) & (rows if holder.read_again is False else survivors.one_off)
     else:
         size = history.lifetimes.size
         totals = np.bincount(history.position, size * survivors.one_off)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oomdoctor.model.allocator import BLOCK_STEP
+from oomdoctor.model.allocator import BLOCK_STEP, round_request
 from oomdoctor.model.snapshot import NO_STACK, Action, BlockState, DeviceSnapshot, Ints, Mask
 
 BEFORE_HISTORY = -1
@@ -43,7 +43,7 @@ class Lifetimes:
         return np.cumsum(made - dropped).astype(np.int64)
 
 
-def trace_lifetimes(device: DeviceSnapshot) -> Lifetimes:
+def trace_lifetimes(device: DeviceSnapshot, divisions: tuple[int, ...] = ()) -> Lifetimes:
     """Pairs each allocation with its free. Addresses are reused, so pairs are neighbours in (address, time) order."""
     events, blocks = device.events, device.blocks
     index = np.flatnonzero(events.action <= Action.FREE_COMPLETED)
@@ -65,7 +65,7 @@ def trace_lifetimes(device: DeviceSnapshot) -> Lifetimes:
     released = when(Action.FREE_COMPLETED, NEVER)
     died = np.minimum(when(Action.FREE_REQUESTED, NEVER), released)
     address, requested = events.address[first], events.size[first]
-    size = -(-requested // BLOCK_STEP) * BLOCK_STEP
+    size = _rounded(requested, divisions)
     # A free's stack may be that of the line that dropped the tensor, so it says nothing of who made it.
     stack = np.where(born == BEFORE_HISTORY, NO_STACK, events.stack[first])
 
@@ -104,3 +104,11 @@ def trace_lifetimes(device: DeviceSnapshot) -> Lifetimes:
         died=column(np.where(is_pending, BEFORE_HISTORY, NEVER), died),
         released=column(np.full(len(older), NEVER), released),
     )
+
+
+def _rounded(requested: Ints, divisions: tuple[int, ...]) -> Ints:
+    """`divisions` is the run's roundup_power2_divisions."""
+    if not any(divisions):
+        return -(-requested // BLOCK_STEP) * BLOCK_STEP
+    sizes, which = np.unique(requested, return_inverse=True)
+    return np.array([round_request(size, divisions) for size in sizes.tolist()], np.int64)[which]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -42,7 +42,8 @@ class LiveObjects:
     def in_use(self) -> Mask:
         """What the failing computation reads: the running model, and plain tensors that a graph has saved."""
         saved = self.where(lambda tensor: tensor.in_graph and tensor.role == "tensor" and not tensor.has_graph)
-        return saved | self._owned_by(*(model.path for model in self._models if model.running))
+        running = {model.path for model in self._models if model.running}
+        return saved | self.where(lambda tensor: tensor.owner in running)
 
     def share(self, rows: Mask, part: Mask) -> float:
         size = self._lifetimes.size
@@ -64,12 +65,3 @@ class LiveObjects:
         """Of `rows`, those in a graph that one variable alone keeps, which no code reads again."""
         graphs = (holder for holder in self.holders(rows) if holder.through_graph and holder.read_again is False)
         return rows & self.held_by(holder for holder in graphs if 2 * holder.retained_bytes > holder.bytes)
-
-    def idle_models(self) -> Iterator[Mask]:
-        """The weights and gradients of each model that the failing stack is not inside."""
-        for model in self._models:
-            if not model.running:
-                yield self._owned_by(model.path)
-
-    def _owned_by(self, *paths: str) -> Mask:
-        return self.where(lambda tensor: tensor.owner in paths)

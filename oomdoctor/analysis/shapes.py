@@ -63,7 +63,8 @@ def find_pairs(requested: int, operands: list[Operand]) -> Pairs | None:
             if min(rows, columns) >= _MIN_AXIS and rows == columns and _has_size(shape, left.item_size, requested):
                 return Pairs(shape, left)
     side = math.isqrt(requested // 4)
-    if not operands and side & (side - 1) and side % 1024 and _has_size((side, side), 4, requested):
+    is_round = side & (side - 1) == 0  # Every other power of two is a square.
+    if not operands and not is_round and _has_size((side, side), 4, requested):
         return Pairs((side, side), None)
     return None
 

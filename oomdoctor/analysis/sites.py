@@ -1,6 +1,6 @@
 """From a stack to the place that a report shows. No numpy, since tracebacks in logs come this way too."""
 
-from oomdoctor.model.frames import Frame, Stack, is_user, library_path
+from oomdoctor.model.frames import Frame, Stack, answerable_frame, is_user, library_path
 from oomdoctor.model.site import Location, Site
 
 CONTEXT_LINES = 3
@@ -10,10 +10,10 @@ Sources = dict[str, dict[int, str]]
 
 
 def site_of(stack: Stack, sources: Sources) -> Site | None:
-    if not stack:
+    frame = answerable_frame(stack)
+    if frame is None:
         return None
-    own = [frame for frame in stack if is_user(frame)]
-    frame = own[0] if own else stack[0]
+    own = [each for each in stack if is_user(each)]
     below = [inner for inner in stack[: stack.index(frame)] if inner.function != "__torch_function__"]
     # A spawned process starts from a line of `python -c` that nobody wrote.
     callers = [caller for caller in own[1:] if caller.file != "<string>"][:MAX_CALLERS]

@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from oomdoctor.analysis.calls import Calls
-from oomdoctor.model.frames import Frame, Stack, is_user
+from oomdoctor.model.frames import Frame, Stack, remoteness
 from oomdoctor.model.snapshot import Ints
 
 ROOT = 0
@@ -49,15 +49,15 @@ class StackGraph:
             data["bytes"] = data["own_bytes"] + sum(self.graph.nodes[callee]["bytes"] for callee in self.graph[node])
 
     def lines(self) -> list[Line]:
-        """The user's lines, heaviest first. A stack with no user frame counts for its innermost frame."""
-        answerable: dict[int, Frame | None] = {ROOT: None}
+        """Each allocation counts for the answerable frame on its path. Heaviest line first."""
+        answerable: dict[int, Frame] = {}
         totals: Counter[Frame] = Counter()
         heaviest: dict[Frame, tuple[int, Stack]] = {}
         for caller, node in nx.dfs_edges(self.graph, ROOT):
             data = self.graph.nodes[node]
-            answerable[node] = data["frame"] if is_user(data["frame"]) else answerable[caller]
+            frame = min(data["frame"], answerable.get(caller, data["frame"]), key=remoteness)
+            answerable[node] = frame
             if data["own_bytes"]:
-                frame = answerable[node] or data["frame"]
                 totals[frame] += data["own_bytes"]
                 heaviest[frame] = max(heaviest.get(frame, (0, ())), (data["own_bytes"], data["stack"]))
         return [Line(frame, size, heaviest[frame][1]) for frame, size in totals.most_common()]

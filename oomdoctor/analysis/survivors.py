@@ -32,7 +32,7 @@ def find_survivors(history: History, iterations: Iterations, abandoned: Mask) ->
     """`abandoned` is what the program's references show to be in graphs that nothing will use."""
     lifetimes = history.lifetimes
     started = iterations.start_of(len(iterations))
-    old = history.alive & (lifetimes.born < started)
+    old = history.alive & (lifetimes.born < started) & (len(iterations) > 0)
     in_loop = _loop_positions(history, iterations)[history.position]
     in_loop &= history.purpose != Purpose.NO_FRAMES if history.has_frames else history.traced
 

@@ -51,10 +51,12 @@ def _stranded_cache(facts: Facts) -> FragmentationVerdict:
             f"but {format_bytes(room.stranded)} of free memory is stuck in the cache in pieces that it cannot use."
         ),
         bytes=room.stranded,
-        evidence=[f"It lies in {counted(len(holes.size), 'piece')}; the largest is {format_bytes(holes.size.max())}."],
+        evidence=[
+            f"The free memory lies in {counted(len(holes.size), 'piece')}; the largest is {format_bytes(holes.size.max())}."
+        ],
     )
     for pin in pins[:_PINS_TO_NAME]:
-        site = facts.calls.site(facts.calls.frames[pin.stack])
+        site = facts.calls.site(pin.stack)
         finding.site = finding.site or site
         made = f"made at {base_name(site.file)}:{site.line}" if site else "with no recorded stack"
         finding.evidence.append(

@@ -14,8 +14,10 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
         if len(facts.iterations) < 2:
             return None
         span = counted(len(facts.iterations), "iteration")
-        apart = "Graphs apart, tensors" if facts.piles.graphs.trends else "Tensors"
-        return RuledOut(cause="growth", reason=f"{apart} that pile up hold {format_bytes(pile.bytes)} after {span}.")
+        reason = f"After {span}, tensors that pile up hold only {format_bytes(pile.bytes)}."
+        if not pile.bytes:
+            reason = f"Nothing{' but graphs' if facts.piles.graphs.trends else ''} piled up in {span}."
+        return RuledOut(cause="growth", reason=reason)
 
     size = format_bytes(pile.bytes)
     held = f"{size} of {format_bytes(facts.room.card)}" if facts.failure else size

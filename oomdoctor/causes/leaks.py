@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.keeping_line import KeepingLine, find_keeping_line
 from oomdoctor.analysis.outlook import ALIKE
 from oomdoctor.analysis.piles import Pile
 from oomdoctor.analysis.purposes import Purpose
@@ -46,15 +47,21 @@ def weigh(facts: Facts, pile: Pile, cause: Cause, summary: str, evidence: list[s
         confidence=_confidence(facts, pile, leads and frees >= thresholds.CULPRIT_SHARE * usable),
         summary=summary,
         bytes=pile.bytes,
-        evidence=_trend_evidence(facts, pile) + evidence + _watch_evidence(facts),
+        evidence=_trend_evidence(facts, pile) + evidence + _watch_evidence(facts, pile),
         site=facts.site_of(pile.rows),
     )
     name_holder(finding, pile.holder)
+    if line := keeping_line(facts, finding):
+        finding.evidence.insert(0, f"Kept at {line.place}: `{line.source}`")
     # A pile that is still growing would soon take whatever another fix frees.
     runaway = pile.ongoing and frees >= thresholds.RUNAWAY_SHARE * usable
     return Verdict(
         finding, leads, math.inf if runaway and frees == _largest(facts) else frees * (2 if pile.ongoing else 1)
     )
+
+
+def keeping_line(facts: Facts, finding: Finding) -> KeepingLine | None:
+    return find_keeping_line(facts.incident.sources, finding.holder, finding.site) if finding.holder else None
 
 
 def _largest(facts: Facts) -> int:
@@ -97,10 +104,10 @@ def _trend_evidence(facts: Facts, pile: Pile) -> list[str]:
     return [f"+{rate} on each of about {span}{note}, in {blocks} that are still alive."]
 
 
-def _watch_evidence(facts: Facts) -> list[str]:
+def _watch_evidence(facts: Facts, pile: Pile) -> list[str]:
     watch = facts.incident.watch
     floor = watch.allocated_low.get(facts.device.index, []) if watch else []
-    if watch is None or len(floor) < 4 or len(floor) != len(watch.seconds) or floor[-1] <= floor[1]:
-        return []
+    if watch is None or len(floor) != len(watch.seconds) or len(floor) < 2 or 2 * (floor[-1] - floor[1]) < pile.bytes:
+        return []  # The pile grew faster than the watcher looks.
     span = watch.seconds[-1] - watch.seconds[1]
     return [f"Over {span:,.0f} s the memory in use rose from {format_bytes(floor[1])} to {format_bytes(floor[-1])}."]

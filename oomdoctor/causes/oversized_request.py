@@ -10,7 +10,7 @@ from oomdoctor.analysis.shapes import Broadcast, Pairs, Samples, find_broadcast,
 from oomdoctor.causes import thresholds
 from oomdoctor.causes.verdict import Verdict
 from oomdoctor.model.diagnosis import Finding, RuledOut
-from oomdoctor.model.frames import Frame, Stack, is_user
+from oomdoctor.model.frames import answerable_frame
 from oomdoctor.model.snapshot import Mask
 from oomdoctor.units import format_bytes
 
@@ -36,7 +36,8 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
     burst = _burst(facts)
     total = room.requested + facts.bytes_of(burst)
     if not _is_out_of_proportion(facts, burst, total):
-        reason = f"The request of {format_bytes(room.requested)} is {room.requested / room.card:.0%} of the card."
+        share = room.requested / room.card
+        reason = f"The request of {format_bytes(room.requested)} is {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the card."
         return RuledOut(cause="oversized_request", reason=reason)
 
     operands = facts.training.operands
@@ -69,13 +70,11 @@ def _burst(facts: Facts) -> Mask:
     """The large live tensors that the failing line has just made."""
     lifetimes, calls = facts.lifetimes, facts.calls
     large = facts.alive_in("activations") & (lifetimes.size * thresholds.OUTLIER_RATIO >= facts.room.requested)
-    line = _user_line(calls.frames[facts.failing_stack_index])
-    stacks = [stack for stack in np.unique(lifetimes.stack[large]).tolist() if _user_line(calls.frames[stack]) == line]
+    line = answerable_frame(calls.frames[facts.failing_stack_index])
+    stacks = [
+        stack for stack in np.unique(lifetimes.stack[large]).tolist() if answerable_frame(calls.frames[stack]) == line
+    ]
     return large & np.isin(lifetimes.stack, stacks)
-
-
-def _user_line(stack: Stack) -> Frame | None:
-    return next(filter(is_user, stack), None)
 
 
 def _is_out_of_proportion(facts: Facts, burst: Mask, total: int) -> bool:

@@ -12,9 +12,9 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
     if not leaks.is_notable(facts, pile):
         if not facts.failure or not len(facts.iterations):
             return None
-        seen = "hold" if facts.piles.proven else "seem to hold"
+        reason = f"Graphs of earlier iterations hold only {format_bytes(pile.bytes)}."
         return RuledOut(
-            cause="retained_graph", reason=f"Graphs of earlier iterations {seen} {format_bytes(pile.bytes)}."
+            cause="retained_graph", reason=reason if pile.bytes else "No graph of an earlier iteration was found."
         )
 
     held = (
@@ -29,7 +29,9 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
     evidence = []
     if not pile.trends:
         evidence.append("It does not grow without end: the next graph is built while these are still held.")
-    if len(facts.iterations):
+    if _keeps_replaced_parameters(facts):
+        evidence.append("This line replaces a Parameter. Each old graph keeps the one that it used, with its gradient.")
+    elif len(facts.iterations):
         evidence.append(
             "Backward passes run, and do not free these graphs."
             if facts.trains
@@ -41,3 +43,10 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
             "A list that held the same tensors would leave the same trace."
         )
     return leaks.weigh(facts, pile, "retained_graph", summary, evidence)
+
+
+def _keeps_replaced_parameters(facts: Facts) -> bool:
+    """The pile comes from a stack that also made one of the model's present parameters."""
+    makers = facts.lifetimes.stack[facts.live.with_role("parameter")]
+    trends = [trend for trend in facts.piles.graphs.trends if facts.calls.frames[trend.stack]]
+    return bool(trends) and trends[0].stack in makers

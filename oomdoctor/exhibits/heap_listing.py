@@ -4,7 +4,7 @@ import numpy as np
 
 from oomdoctor.analysis.accounts import KINDS, block_kinds
 from oomdoctor.analysis.facts import Facts
-from oomdoctor.model.frames import Frame, is_user
+from oomdoctor.model.frames import Frame, answerable_frame
 from oomdoctor.model.heap_listing import BlockRow, HeapListing, SegmentRow, SiteRow
 
 MAX_BLOCKS = 50_000  # A large model has a few thousand live blocks; a leak of scalars can have millions.
@@ -15,9 +15,7 @@ def list_heap(facts: Facts) -> HeapListing:
     stacks, stack_of_block = np.unique(heap.stack, return_inverse=True)
     numbers: dict[Frame | None, int] = {}
     frames = (facts.calls.frames[stack] for stack in stacks.tolist())
-    places = [
-        numbers.setdefault(next(filter(is_user, stack), stack[0] if stack else None), len(numbers)) for stack in frames
-    ]
+    places = [numbers.setdefault(answerable_frame(stack), len(numbers)) for stack in frames]
     site = np.array(places, np.int64)[stack_of_block]
     site_bytes, site_blocks = np.bincount(site, heap.size), np.bincount(site)
     allocated = np.bincount(heap.segment, heap.size * ~heap.is_pending, len(segments)).astype(np.int64)

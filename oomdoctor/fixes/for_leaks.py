@@ -3,7 +3,7 @@
 from oomdoctor.analysis.facts import Facts
 from oomdoctor.analysis.piles import Pile
 from oomdoctor.causes import thresholds
-from oomdoctor.causes.leaks import removable_bytes
+from oomdoctor.causes.leaks import keeping_line, removable_bytes
 from oomdoctor.causes.verdict import Verdict
 from oomdoctor.fixes.frameworks import Libraries
 from oomdoctor.fixes.phrases import at, variable
@@ -14,18 +14,22 @@ from oomdoctor.model.vocabulary import FixId
 
 def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix]:
     pile, finding = facts.piles.graphs, verdict.finding
-    name = variable(finding)
+    name, line = variable(finding), keeping_line(facts, finding)
     keeper = f"`{name}`" if name else "whatever outlives the iteration (a sum, a list, a state, a loop variable)"
     if pile.trends:
-        text = f"Keep the number, not the graph: call .item() or .detach() on what goes into {keeper}."
-        is_a_sum = name is not None and finding.holder == name and name.isidentifier()
-        code = f"{name} = {name}.detach()" if is_a_sum else None
+        place = f" at {line.place}" if line else ""
+        text = f"Keep the value, not its graph: call `.detach()` or `.item()` on what goes into {keeper}{place}."
         saves = _saved_by_dropping(facts, pile)
     else:
-        text = f"Let the graph go before the next forward pass: .detach() or `del` {keeper}."
-        code, saves = None, pile.bytes
-    if facts.trains:
-        text += " If backward() has retain_graph=True, drop it."
+        others = "".join(
+            f" and `{holder.path}`" for holder in facts.live.holders(pile.rows)[1:2] if holder.through_graph
+        )
+        text = f"Let the graph go before the next forward pass: `.detach()` or `del` {keeper}{others}."
+        saves = pile.bytes
+    lines = [text for lines in facts.incident.sources.values() for text in lines.values()]
+    if facts.trains and (not lines or any("retain_graph=True" in text for text in lines)):
+        text += " If `backward()` has `retain_graph=True`, drop it."
+    code = line.with_call("detach") if line else None
     fixes = [_fix(facts, "detach", text, saves, code)]
     if facts.trains:
         return fixes
@@ -64,9 +68,10 @@ def _how_to_release(facts: Facts, pile: Pile, finding: Finding) -> tuple[str, st
             "as it goes, or reduce them first with preprocess_logits_for_metrics."
         )
         return text, "TrainingArguments(eval_accumulation_steps=1)"
-    via = pile.holder.via if pile.holder else None
+    via, line = pile.holder.via if pile.holder else None, keeping_line(facts, finding)
     if via == "view":
-        return f"Store a .clone() of the slice in {keeper}: a view keeps its whole base tensor alive.", None
+        text = f"Store a `.clone()` of the slice in {keeper}: a view keeps its whole base tensor alive."
+        return text, line.with_call("clone") if line else None
     if via == "cycle":
         return (
             f"Break the reference cycle around the tensors made{at(finding)}, or collect it each step.",

@@ -54,6 +54,17 @@ def is_user(frame: Frame) -> bool:
     return library_path(frame.file) is None
 
 
+def answerable_frame(stack: Stack) -> Frame | None:
+    """The innermost frame of the user's own code; else of the package that uses torch; else of all."""
+    return min(stack, key=remoteness, default=None)
+
+
+def remoteness(frame: Frame) -> int:
+    """0 for the user's code, 1 for an installed package, 2 for torch and the standard library."""
+    path = library_path(frame.file)
+    return 0 if path is None else 2 if path.startswith("torch/") or "/" not in path else 1
+
+
 def base_name(file: str) -> str:
     """The last part of a path that may come from another operating system."""
     return file.replace("\\", "/").rpartition("/")[2]

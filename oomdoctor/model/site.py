@@ -12,7 +12,7 @@ class Location(Record):
 
 
 class Site(Location):
-    """The innermost frame of the user's own code. Where a stack has none, its innermost frame."""
+    """The innermost frame of the user's own code. Where a stack has none, the innermost outside torch."""
 
     is_user_code: bool = True
     library: Location | None = None

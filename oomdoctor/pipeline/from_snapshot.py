@@ -99,7 +99,7 @@ def _headline_of_health(facts: Facts) -> str:
         return f"The snapshot records no failure and no history. {peak} was in use."
     count = len(facts.iterations) + 1
     span = f" over {counted(count, 'iteration')}" if count > 1 else ""
-    return f"No memory problem was found. Use peaked at {peak}{span}."
+    return f"Nothing is wrong: use peaked at {peak}{span}."
 
 
 def _nothing_allocated(incident: Incident) -> Diagnosis:

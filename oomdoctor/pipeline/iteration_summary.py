@@ -5,7 +5,7 @@ from collections import Counter
 from oomdoctor.analysis.facts import Facts
 from oomdoctor.analysis.outlook import ALIKE
 from oomdoctor.model.diagnosis import IterationSummary, SiteGrowth
-from oomdoctor.model.frames import Stack, is_user
+from oomdoctor.model.frames import Frame, Stack, answerable_frame
 from oomdoctor.units import format_bytes
 
 MAX_SITES = 5
@@ -14,14 +14,13 @@ MAX_SITES = 5
 def summarise_iterations(facts: Facts) -> IterationSummary | None:
     if not len(facts.iterations):
         return None
-    rates: Counter[Stack] = Counter()
-    examples: dict[Stack, Stack] = {}
+    rates: Counter[Frame | None] = Counter()
+    examples: dict[Frame | None, Stack] = {}
     for trend in facts.survivors.trends:
         if trend.ongoing:
             stack = facts.calls.frames[trend.stack]
-            line = tuple(filter(is_user, stack))[:1] or stack[:1]
-            rates[line] += trend.per_iteration
-            examples.setdefault(line, stack)
+            rates[answerable_frame(stack)] += trend.per_iteration
+            examples.setdefault(answerable_frame(stack), stack)
     growth = rates.total()
     room = facts.room
     can_project = growth and not facts.failure and room.free is not None
