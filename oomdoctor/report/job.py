@@ -13,6 +13,8 @@ from oomdoctor.units import format_bytes
 ALIKE_WITHIN = 0.05
 # A smaller excess at one line is noise beside the odd rank's total.
 NOTABLE_EXCESS = 0.01
+# A file that claims more ranks than any job has is not believed.
+LARGEST_WORLD = 2**20
 
 
 @dataclass
@@ -31,7 +33,9 @@ class RankGroup:
 class Job:
     groups: list[RankGroup]
     """The group of the most important incident comes first."""
-    summary: str
+    ending: str
+    """Which ranks failed, and which first."""
+    remarks: list[str]
     odd: RankGroup | None
     usual: RankGroup | None
     excess: list[Change[Location | None]]
@@ -42,6 +46,10 @@ class Job:
     @property
     def lead(self) -> Diagnosis:
         return self.groups[0].diagnosis
+
+    @property
+    def summary(self) -> str:
+        return " ".join([self.ending, *self.remarks])
 
 
 def is_job(diagnoses: Sequence[Diagnosis]) -> bool:
@@ -62,7 +70,8 @@ def job_of(diagnoses: Sequence[Diagnosis]) -> Job:
             group.ranks += _ranks(diagnosis)
     odd, usual = _odd_and_usual(groups)
     excess = _excess(odd.diagnosis, usual.diagnosis) if odd and usual else []
-    return Job(groups, _summary(groups, firsts, odd, usual), odd, usual, excess, rest)
+    remarks = [text for text in (_difference(groups, odd, usual), _absence(groups)) if text]
+    return Job(groups, _failure_sentence(firsts), remarks, odd, usual, excess, rest)
 
 
 def _ranks(diagnosis: Diagnosis) -> list[int]:
@@ -108,21 +117,26 @@ def _excess(odd: Diagnosis, usual: Diagnosis) -> list[Change[Location | None]]:
     return [change for change in site_changes(usual, odd) if change.change >= least]
 
 
-def _summary(groups: list[RankGroup], firsts: list[Diagnosis], odd: RankGroup | None, usual: RankGroup | None) -> str:
-    sentences = [_failure_sentence(firsts)]
+def _difference(groups: list[RankGroup], odd: RankGroup | None, usual: RankGroup | None) -> str:
     if odd and usual:
         more = (live_bytes(odd.diagnosis) or 0) - (live_bytes(usual.diagnosis) or 0)
         verb = "holds" if len(odd.ranks) == 1 else "each hold"
-        sentences.append(f"{wording.capitalised(odd.name)} {verb} {format_bytes(more)} more than {usual.name}.")
-    elif len(groups) == 1 and len(groups[0].ranks) > 1:
-        sentences.append("All ranks look alike.")
-    return " ".join(sentences)
+        return f"{wording.capitalised(odd.name)} {verb} {format_bytes(more)} more than {usual.name}."
+    return "They look alike." if len(groups) == 1 and len(groups[0].ranks) > 1 else ""
+
+
+def _absence(groups: list[RankGroup]) -> str:
+    seen = {rank for group in groups for rank in group.ranks}
+    world_size = groups[0].diagnosis.origin.world_size or 0
+    absent = set(range(world_size)) - seen if world_size <= LARGEST_WORLD else ()
+    return f"There is no record of {wording.rank_list(absent)}." if absent else ""
 
 
 def _failure_sentence(firsts: list[Diagnosis]) -> str:
-    total = len({rank for diagnosis in firsts for rank in _ranks(diagnosis)})
+    ranks = {rank for diagnosis in firsts for rank in _ranks(diagnosis)}
     fatal = [diagnosis for diagnosis in firsts if diagnosis.outcome == "fatal"]
     failed = {rank for diagnosis in fatal for rank in _ranks(diagnosis)}
+    total, spared = len(ranks), ranks - failed
     if not failed:
         return (
             f"None of these {total} ranks died of a lack of memory."
@@ -131,8 +145,8 @@ def _failure_sentence(firsts: list[Diagnosis]) -> str:
         )
     first = wording.capitalised(wording.rank_list(_ranks(fatal[0])))
     if len(fatal) == 1:
-        return f"{first} ran out of memory" + (", and the others did not." if len(failed) < total else ".")
-    count = f"All {total} ranks" if len(failed) == total else f"{len(failed)} of {total} ranks"
+        return f"{first} ran out of memory" + (f", and {wording.rank_list(spared)} did not." if spared else ".")
+    count = f"{len(failed)} of these {total} ranks" if spared else f"{total} ranks"
     if all(diagnosis.origin.time for diagnosis in fatal):
         return f"{count} ran out of memory. {first} failed first."
     return f"{count} ran out of memory. The evidence has no times to tell which failed first."

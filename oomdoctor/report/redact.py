@@ -22,7 +22,13 @@ _FOLDERS = re.compile(
     r"(?<![\w/.:>)\]])(?:~|[A-Za-z]:)?(?:[\\/][^\s\\/\"':,;()]+)+[\\/](?=[^\s\\/])|(?<=:)(?:/[\w.@-]+)+/"
 )
 _TRACEBACK_SOURCE = re.compile(r'(?m)^(?P<frame>(?P<lead>.*?)File ".*", line \d+.*\n)(?:(?P=lead)  +\S.*(?:\n|$))+')
-_ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?=:\d)")
+# A log records no host, but Ray, Slurm, the kernel and NCCL name one in their messages.
+_HOST_IN_MESSAGE = re.compile(
+    r"(?i)(?<=ip=)[\d.]+|(?<=ip: )[\d.]+|(?<=srun: error: )[\w.-]+(?=: task)"
+    r"|(?<![\w.-])(?:(?:\d{1,3}\.){3}\d{1,3}(?=:\d)|[\w.-]+(?= kernel: |:\d+:\d+ \[\d+\] ))"
+)
+# The names of functions and variables are kept, so a line that is no more than one is no secret.
+_BARE_NAME = re.compile(r"[\w.]+(?:\(\))?")
 # These fixes are settings and commands. The code of any other may be the user's own line, mended.
 _GENERIC_CODE: tuple[FixId, ...] = ("allocator_setting", "empty_cache", "free_the_card", "raise_limit", "more_evidence")
 # Fixed words, which a host of the same name must not replace.
@@ -46,7 +52,8 @@ class _Scrubber:
         names = "|".join(map(re.escape, sorted(hosts, key=len, reverse=True)))
         self._hosts = re.compile(rf"(?<![^\W_])(?:{names})(?![^\W_])", re.IGNORECASE) if hosts else None
         lines = {line.strip() for line in _source_lines(self._original)}
-        self._lines = sorted((line for line in lines if len(line) >= SHORTEST_SOURCE), key=len, reverse=True)
+        telling = (line for line in lines if len(line) >= SHORTEST_SOURCE and not _BARE_NAME.fullmatch(line))
+        self._lines = sorted(telling, key=len, reverse=True)
 
     def diagnosis(self) -> Diagnosis:
         copy: Diagnosis = self._value(self._original)
@@ -82,7 +89,7 @@ class _Scrubber:
         text = _TRACEBACK_SOURCE.sub(r"\g<frame>", text)
         for line in self._lines:
             text = text.replace(line, SOURCE)
-        text = _ADDRESS.sub(HOST, without_folders(text))
+        text = _HOST_IN_MESSAGE.sub(HOST, without_folders(text))
         return self._hosts.sub(HOST, text) if self._hosts else text
 
 

@@ -9,7 +9,7 @@ def test_sixty_four_alike_are_one_entry():
     diagnoses = [on_rank(leak(), rank, seconds=order) for order, rank in enumerate([9, *range(9), *range(10, 64)])]
     job = job_of(diagnoses)
     assert [group.name for group in job.groups] == ["ranks 0-63"]
-    assert job.summary == "All 64 ranks ran out of memory. Rank 9 failed first. All ranks look alike."
+    assert job.summary == "64 ranks ran out of memory. Rank 9 failed first. They look alike."
     assert len(render_batch(diagnoses).splitlines()) < 25
 
 
@@ -33,6 +33,14 @@ def test_other_jobs_and_later_incidents_of_a_rank_stay_out_of_the_table():
     job = job_of([on_rank(leak(), 0), stranger, on_rank(healthy(), 1), again])
     assert [group.name for group in job.groups] == ["rank 0", "rank 1"]
     assert job.rest == [stranger, again]
+
+
+def test_nothing_is_claimed_of_ranks_that_left_no_file():
+    diagnoses = [on_rank(leak(), 0), on_rank(healthy(), 2)]
+    diagnoses[0].origin.world_size = 8
+    job = job_of(diagnoses)
+    assert job.ending == "Rank 0 ran out of memory, and rank 2 did not."
+    assert job.remarks[-1] == "There is no record of ranks 1, 3-7."
 
 
 def test_what_is_not_a_job():

@@ -45,6 +45,27 @@ def test_the_answer_stays_and_the_original_is_untouched():
     assert shared.message.endswith("Tried to allocate 1.00 GiB.")
 
 
+def test_a_function_keeps_its_name_though_a_line_only_calls_it():
+    original = leak()
+    original.findings[0].site.callers[0].source = "validate()"
+    assert redacted([original])[0].findings[0].holder_note == "a local of validate()"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "srun: error: {}: task 3: Out Of Memory",
+        "Jan  5 12:00:01 {} kernel: Out of memory: Killed process 7",
+        "{}:4711:4790 [2] include/alloc.h:50 NCCL WARN Cuda failure 'out of memory'",
+        "Memory on the node (IP: {}, ID: 1f) was 30GB",
+        "connection to {}:29500 closed",
+    ],
+)
+def test_hosts_that_a_log_names(message):
+    (shared,) = redacted([healthy(message=message.format("10.1.2.3"))])
+    assert shared.message == message.format("<host>")
+
+
 def test_one_rank_does_not_give_away_the_host_of_another():
     shared = redacted([leak(), healthy(warnings=["lost node17"])])
     assert shared[1].warnings == ["lost <host>"]
