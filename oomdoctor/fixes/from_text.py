@@ -146,7 +146,8 @@ def _allocator_setting(facts: TextFacts) -> Fix:
     else:
         advice = "Let the allocator grow its segments, so that free pieces join up."
         advice += " On ROCm this needs version 7." if text.device_type == "hip" else ""
-        setting = f"{variable}=expandable_segments:True"
+        backend = "backend:native," if text.kind == "async_allocator" else ""
+        setting = f"{variable}={backend}expandable_segments:True"
     return Fix(id="allocator_setting", text=advice, code=f'set "{setting}"' if on_windows else f"export {setting}")
 
 

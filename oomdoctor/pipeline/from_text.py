@@ -83,9 +83,9 @@ def _all_clear(facts: TextFacts) -> tuple[Confidence, str]:
     text = facts.text
     if text.retry_warning or (text.table and text.table.retries):
         return "medium", "No allocation failed, but memory is tight: the allocator had to empty its cache and retry."
+    if facts.from_bundle:
+        return "medium", "No memory failure had happened in this process."
     if text.other_error:
         error = text.other_error if len(text.other_error) <= _LONGEST_QUOTE else text.other_error[:_LONGEST_QUOTE] + "…"
         return "medium", f"This is not a lack of memory. The text reports: {error}"
-    if facts.from_bundle:
-        return "medium", "No memory failure had happened in this process."
     return "medium", "The table counts no memory failure." if text.table else "This text shows no memory failure."

@@ -6,16 +6,20 @@ from oomdoctor.model.incident import Incident
 from oomdoctor.model.manifest import Card, Manifest
 from oomdoctor.model.text_evidence import HOST_KINDS, FailureKind, TextEvidence
 from oomdoctor.readers.text import read_excerpt
+from oomdoctor.units import MIB
 
 _KIND_OF_TRIGGER: dict[str, FailureKind] = {"oom": "allocator", "error": "driver", "host_memory": "host_allocation"}
+# Within the rounding of a printed figure, the card is as it was at the failure.
+_UNCHANGED_BYTES = 8 * MIB
 
 
 def bundle_evidence(incident: Incident, manifest: Manifest) -> TextEvidence:
     text = read_excerpt(manifest.message or "")
-    if text.kind is None:
-        text = TextEvidence(kind=_KIND_OF_TRIGGER.get(manifest.trigger))
+    if text.kind:
+        text.message = manifest.message
+    else:
+        text = TextEvidence(kind=_KIND_OF_TRIGGER.get(manifest.trigger), other_error=manifest.message)
     text.table = read_excerpt(incident.memory_summary or "").table
-    text.message = manifest.message
     text.traceback = manifest.traceback
     text.recovered = bool(manifest.recovered)
     if any(re.search(r"expandable_segments: *True", value) for value in manifest.environment.values()):
@@ -42,6 +46,9 @@ def _add_card(text: TextEvidence, card: Card) -> None:
     if text.allocated is None or text.capacity is None:
         text.capacity, text.free = card.capacity, card.free
         text.allocated, text.reserved = card.allocated, card.reserved
+        text.own_process_bytes = card.process_bytes
+    elif text.reserved is None and text.free is not None and abs((card.free or 0) - text.free) <= _UNCHANGED_BYTES:
+        text.reserved = card.reserved  # cudaMallocAsync prints none.
     text.limit = text.limit or card.limit
     if others := [other for other in card.others if other.bytes]:
         text.other_processes = {other.pid: other.bytes or 0 for other in others if other.pid is not None}

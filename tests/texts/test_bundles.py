@@ -26,6 +26,13 @@ def test_the_message_outranks_the_card_which_was_read_later():
     assert (diagnosis.origin.evidence, diagnosis.failed_at.source) == ("bundle", "loss.backward()")
 
 
+def test_a_card_that_has_not_changed_supplies_the_reserved_figure():
+    unchanged = card(12, 23, free=128 * MIB)
+    diagnosis = diagnose("error", message=async_message(allocated=12), cards=[unchanged], device=0)
+    assert (diagnosis.cause, diagnosis.figures.reserved) == ("fragmentation", 23 * GIB)
+    assert "backend:native" in diagnosis.fixes[0].code
+
+
 def test_a_card_that_has_emptied_since_is_judged_by_its_peak():
     emptied = card(2, 2, free=21 * GIB, peak_allocated=23 * GIB)
     assert diagnose("error", message="Allocation on device ", cards=[emptied]).cause == "capacity"

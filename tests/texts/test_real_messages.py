@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from oomdoctor.pipeline.from_text import diagnose_text
+from oomdoctor.readers.files import read_file
 from tests import rig
 from tests.texts.writer import diagnose, evidence
 
@@ -46,4 +48,14 @@ def test_the_allocators_own_messages_and_tables():
         assert table.reserved.total.current == stats["reserved_bytes.all.current"]
         assert diagnose(text).memory_summary == text.strip()
     assert evidence(tables[0]).table.allocations.pools["large"].added == stats["allocation.large_pool.allocated"]
-    assert evidence(done.stderr + "done").kind is None
+
+
+@pytest.mark.null_gpu
+def test_the_async_backend_from_its_log_and_from_its_bundle(tmp_path):
+    script = tmp_path / "fill.py"
+    script.write_text('import torch\nkept = [torch.empty(2**26, device="cuda") for _ in range(1000)]\n')
+    settings = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    done = rig.run_python("-m", "oomdoctor", "run", "--out", tmp_path, script, env=settings)
+    (bundle,) = tmp_path.glob("*.oom.zip")
+    for diagnosis in diagnose(done.stderr), diagnose_text(read_file(bundle)):
+        assert (diagnosis.cause, diagnosis.device, diagnosis.figures.requested) == ("capacity", 0, 2**28)

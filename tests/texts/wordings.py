@@ -94,6 +94,7 @@ FAILURES = {
     "[9.1] python invoked oom-killer: gfp_mask=0xcc0\n[9.2] Memory cgroup out of memory: Killed process 9 (python) "
     "total-vm:9999kB, anon-rss:2048kB, file-rss:0kB": _by("host_kill", "the kernel", host_resident=2 * MIB),
     "slurmstepd: error: Detected 2 oom-kill event(s) in step 1.0 cgroup.": _by("host_kill", "SLURM"),
+    "device: cuda\nOut of memory: Killed process 9 (python)": _by("host_kill", "the kernel"),
     "srun: error: node7: task 0: Out Of Memory": _by("host_kill", "SLURM"),
     "7731.batch   batch   OUT_OF_ME+   0:125": _by("host_kill", "SLURM"),
     "  Reason:     OOMKilled\n  Exit Code:  137": _by("host_kill", "the container runtime"),
@@ -102,6 +103,8 @@ FAILURES = {
     "Your session crashed after using all available RAM.": _by("host_kill", "Colab"),
     "epoch 1\nKilled": _by("sigkill"),
     " 40%|####  | 4/10 [00:09<01:00, 2.1s/it]Killed": _by("sigkill"),
+    "failed (exitcode: -9) local_rank: 2\n*** STEP 7.0 ON n1 CANCELLED AT 2031-05-06T07:08:09 ***": _by("sigkill"),
+    "Command 'python fit.py' returned non-zero exit status 137.": _by("sigkill"),
     "zsh: killed     python fit.py": _by("sigkill"),
     "worker-1 exited with code 137": _by("sigkill"),
     "[ERROR] [launch.py:321:sigkill_handler] ['python', 'fit.py'] exits with return code = -9": _by("sigkill"),

@@ -64,7 +64,9 @@ def _from_table(facts: TextFacts, table: MemoryTable) -> Finding | None:
         summary = f"{size(stranded)} of the {size(reserved.current)} that PyTorch holds is stranded in unusable pieces."
         evidence = [failures, "It gives no card size, so the tensors may not fit even without the waste."]
         return Finding(cause="fragmentation", confidence="low", summary=summary, bytes=stranded, evidence=evidence)
-    if (facts.text.requested or 0) > allocated.current:
+    # A failure leaves no releasable cache, so a table with much of it is from another moment.
+    is_flushed = allocated.current + stranded >= _AT_PEAK_SHARE * reserved.current
+    if not is_flushed or (facts.text.requested or 0) > allocated.current:
         return None
     summary = f"The card is probably full: tensors took {size(allocated.current)} when memory ran out."
     evidence = [failures, "It gives no card size. If your card is much larger, something else holds the rest."]

@@ -80,7 +80,7 @@ _DRIVERS = [
     Form("driver", "memory", r"erroroutofdevicememory"),
     Form("driver", "outofmemory", r"commandbuffercallbackerroroutofmemory"),
     # The opening words alone, as a bug's title or a wrapper's own message has them.
-    *(Form("allocator", "outofmemory", rf"{backend}outofmemory") for backend in ("cuda", "hip", "xpu", "npu")),
+    *(Form("allocator", "outofmemory", rf"{backend}outofmemory(?!:kill)") for backend in ("cuda", "hip", "xpu", "npu")),
     Form("allocator", "outofmemory", r"outofmemoryerror:", line=r"torch\.(?:cuda\.)?OutOfMemoryError:"),
     Form("allocator", "outofmemory", r"ranoutofmemory[,.]?(?:skipping|retrying)"),
     Form("allocator", "size", r"noexecutablebatchsizefound"),
@@ -123,6 +123,7 @@ _HOST = [
 
 _SUSPECTS = [
     Form("sigkill", "code", r"code[:=]?(?:-9|137)", line=r"(?i)(?:exit|return)[\w ]{0,12}code\W{0,3}(?:-9|137)\b"),
+    Form("sigkill", "status", r"exitstatus:?137", line=r"\b137\b"),
     Form("sigkill", "kill", r"sigkill", line=r"(?i)(?<!closing )(?<!sending )signals?\W{1,2}(?:9 \()?SIGKILL"),
     Form(
         "sigkill", "kill", r"killed", line=r"(?:^|\d |[:|>\]] ?)Killed(?:: 9)?(?:$|[\"']| +\S*(?:python|torchrun)|  )"
@@ -144,7 +145,7 @@ _REMARKS = [
     Form("kernel_fault", "assert", r"device-sideasserttriggered"),
     Form("kernel_fault", "assert", r"\]assertion.{1,160}?failed"),
     Form("kernel_fault", "memory", r"illegalmemoryaccess"),
-    Form("cancelled", "cancelledat", r"cancelledat\d"),
+    Form("cancelled", "cancelledat", r"cancelledat.{10,30}?dueto(?:timelimit|preemption|jobrequeue|nodefailure)"),
 ]
 
 # Where two forms fit one line, the earlier wins.
