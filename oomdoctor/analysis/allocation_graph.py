@@ -7,7 +7,7 @@ import numpy as np
 
 from oomdoctor.analysis.calls import Calls
 from oomdoctor.analysis.heap import Heap
-from oomdoctor.model.frames import Stack, answerable_frame
+from oomdoctor.model.frames import answerable_frame
 from oomdoctor.model.snapshot import DEFAULT_POOL
 
 Node = tuple[str, int]
@@ -17,7 +17,7 @@ Node = tuple[str, int]
 class Pin(NamedTuple):
     """The blocks of one line that sit in segments with free room."""
 
-    stack: Stack
+    stack: int
     """One of the stacks through that line."""
     blocks: int
     bytes: int
@@ -38,7 +38,7 @@ class AllocationGraph:
         lines = {stack: answerable_frame(calls.frames[stack]) for stack in np.unique(heap.stack).tolist()}
         sites = {line: stack for stack, line in lines.items()}
         for stack in sites.values():
-            self.graph.add_node(("site", stack), stack=calls.frames[stack])
+            self.graph.add_node(("site", stack), stack=stack)
         for block in np.flatnonzero(strands[heap.segment]).tolist():
             self.graph.add_node(("block", block), bytes=int(heap.size[block]))
             self.graph.add_edge(("site", sites[lines[int(heap.stack[block])]]), ("block", block))

@@ -55,7 +55,7 @@ def _keeps_intermediates(history: History, iterations: Iterations, survivors: Su
     traced = np.flatnonzero(kept & history.traced)
     if not len(traced):
         passes = max((trend.iterations for trend in survivors.trends if trend.stack in stacks), default=1)
-        return len(stacks) > 1 or np.count_nonzero(kept) >= (_MIN_BLOCKS_PER_PASS - 0.5) * passes
+        return len(stacks) > 1 or int(kept.sum()) >= (_MIN_BLOCKS_PER_PASS - 0.5) * passes
 
     # Judge by the pass that left most. The latest is passed over if possible: the loop's variables hold more of it.
     numbers = iterations.number(lifetimes.born[traced])

@@ -20,15 +20,21 @@ class KeepingLine:
     value: tuple[int, int]
     """Where the stored expression stands in `source`."""
     needs_brackets: bool
+    is_one_tensor: bool
+    """False for a tuple, a dict or a choice between expressions, on which no tensor method can be called."""
 
     @property
     def place(self) -> str:
         return f"{base_name(self.file)}:{self.line}"
 
-    def with_call(self, method: str) -> str:
+    def with_call(self, method: str) -> str | None:
         """The line with `.method()` applied to what it stores."""
+        if not self.is_one_tensor:
+            return None
         start, stop = self.value
         value = f"({self.source[start:stop]})" if self.needs_brackets else self.source[start:stop]
+        if value.endswith(".detach()"):
+            method = method.removeprefix("detach().")
         return f"{self.source[:start]}{value}.{method}(){self.source[stop:]}"
 
 
@@ -56,10 +62,14 @@ def _parse(file: str, number: int, source: str, name: str) -> KeepingLine | None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     value = _stored_value(statements[0], name) if statements else None
-    if value is None or isinstance(value, ast.Tuple | ast.List | ast.Dict | ast.Constant):
+    if value is None or isinstance(value, ast.Constant):
         return None
-    is_atom = isinstance(value, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-    return KeepingLine(file, number, source, (value.col_offset, value.end_col_offset or len(source)), not is_atom)
+    is_atom = isinstance(value, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+    # A capitalised call constructs an object that holds the tensors.
+    is_constructor = isinstance(value, ast.Call) and isinstance(value.func, ast.Name) and value.func.id[:1].isupper()
+    is_one_tensor = (is_atom or isinstance(value, ast.BinOp)) and not is_constructor
+    span = (value.col_offset, value.end_col_offset or len(source))
+    return KeepingLine(file, number, source, span, not is_atom, is_one_tensor)
 
 
 def _stored_value(statement: ast.stmt, name: str) -> ast.expr | None:

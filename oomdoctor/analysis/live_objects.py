@@ -59,7 +59,7 @@ class LiveObjects:
 
     def held_by(self, holders: Iterable[Holder]) -> Mask:
         addresses = [address for holder in holders for address in holder.addresses]
-        return (self._lifetimes.died == NEVER) & np.isin(self._lifetimes.address, addresses)
+        return np.logical_and(self._lifetimes.died == NEVER, np.isin(self._lifetimes.address, addresses))
 
     def in_abandoned_graphs(self, rows: Mask) -> Mask:
         """Of `rows`, those in a graph that one variable alone keeps, which no code reads again."""

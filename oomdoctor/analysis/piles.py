@@ -9,7 +9,8 @@ from oomdoctor.analysis.history import History
 from oomdoctor.analysis.iterations import Iterations
 from oomdoctor.analysis.live_objects import LiveObjects
 from oomdoctor.analysis.retention import Holder
-from oomdoctor.analysis.survivors import Survivors, Trend
+from oomdoctor.analysis.survivors import Survivors
+from oomdoctor.analysis.trends import Trend
 from oomdoctor.model.snapshot import Mask
 
 

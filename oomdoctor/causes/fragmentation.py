@@ -42,7 +42,7 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
 
 def _stranded_cache(facts: Facts) -> FragmentationVerdict:
     room, holes = facts.room, facts.heap.holes
-    pins = facts.allocation_graph.pins()
+    pins, pieces = facts.allocation_graph.pins(), counted(len(holes.size), "piece")
     finding = Finding(
         cause="fragmentation",
         confidence="medium",
@@ -51,12 +51,10 @@ def _stranded_cache(facts: Facts) -> FragmentationVerdict:
             f"but {format_bytes(room.stranded)} of free memory is stuck in the cache in pieces that it cannot use."
         ),
         bytes=room.stranded,
-        evidence=[
-            f"The free memory lies in {counted(len(holes.size), 'piece')}; the largest is {format_bytes(holes.size.max())}."
-        ],
+        evidence=[f"The free memory lies in {pieces}; the largest is {format_bytes(holes.size.max())}."],
     )
     for pin in pins[:_PINS_TO_NAME]:
-        site = facts.calls.site(pin.stack)
+        site = facts.calls.site(facts.calls.frames[pin.stack])
         finding.site = finding.site or site
         made = f"made at {base_name(site.file)}:{site.line}" if site else "with no recorded stack"
         finding.evidence.append(
@@ -136,4 +134,6 @@ def _replay(facts: Facts, budget: int | None) -> ReplayTable | None:
 
     if facts.failure and not facts.failure.oom:
         return None
-    return try_settings(facts.incident, facts.device, facts.lifetimes, facts.failure and facts.failure.oom, budget)
+    return try_settings(
+        facts.incident, facts.device, facts.lifetimes, facts.failure.oom if facts.failure else None, budget
+    )

@@ -36,8 +36,8 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
     burst = _burst(facts)
     total = room.requested + facts.bytes_of(burst)
     if not _is_out_of_proportion(facts, burst, total):
-        share = room.requested / room.card
-        reason = f"The request of {format_bytes(room.requested)} is {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the card."
+        share = f"{room.requested / room.card:.0%}" if 100 * room.requested >= room.card else "under 1%"
+        reason = f"The request of {format_bytes(room.requested)} is {share} of the card."
         return RuledOut(cause="oversized_request", reason=reason)
 
     operands = facts.training.operands

@@ -40,7 +40,7 @@ def list_heap(facts: Facts) -> HeapListing:
     )
     return HeapListing.model_construct(
         sites=[
-            SiteRow(*(frame or (None, None, None)), int(site_bytes[number]), int(site_blocks[number]))
+            SiteRow._make((*(frame or (None,) * 3), int(site_bytes[number]), int(site_blocks[number])))
             for frame, number in numbers.items()
         ],
         segments=list(map(SegmentRow._make, zip(*(column.tolist() for column in segment_columns), strict=True))),

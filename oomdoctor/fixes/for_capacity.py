@@ -119,13 +119,13 @@ def _checkpointing(facts: Facts, verdict: Verdict, libraries: Libraries) -> Fix 
     # What stays is one input for each checkpointed part. Where a layer keeps little else, group the layers.
     one_input = int(np.median(sizes)) if len(sizes) else 0
     group = max(1, round(math.sqrt(layers))) if sizes.sum() < _MIN_LAYERS * layers * one_input and not idle else 1
-    saves = max(0, int(sizes.sum()) - one_input * math.ceil(layers / group))
+    saves = max(0, int(sizes.sum() - sizes.max(initial=0)) - one_input * math.ceil(layers / group))
     enough = _is_enough_scaled(facts, (saves - group * sizes.sum() / layers) / _batch_bytes(facts))
     if idle:
-        text = "Gradient checkpointing is on, but the model is in eval mode, where it does nothing. Call model.train()."
+        text = "Checkpointing is on, but the model is in eval mode, where it does nothing. Call `model.train()`."
         return Fix(id="checkpointing", text=text, saves=saves, enough=enough, code="model.train()")
-    unit = "each block" if group == 1 else f"each run of {group} layers"
-    text = f"Checkpoint {unit}{at(verdict.finding, ' behind ')}: activations are then recomputed in backward."
+    unit, made = "each block" if group == 1 else f"every {group} layers", at(verdict.finding, " made at ")
+    text = f"Checkpoint {unit} of the model, so that backward recomputes the activations{made}."
     return Fix(
         id="checkpointing", text=text, saves=saves, enough=enough, code=libraries.switch("checkpointing") or _CHECKPOINT
     )
@@ -180,10 +180,9 @@ def _smaller_batch(facts: Facts, libraries: Libraries) -> Fix:
 
 def _autocast(facts: Facts, libraries: Libraries) -> Fix | None:
     models = facts.training.models
-    if facts.training.autocast or libraries.has("torch/amp/") or any(model.dtype != "float32" for model in models):
+    if facts.training.autocast or libraries.uses("FSDP") or any(model.dtype != "float32" for model in models):
         return None
-    doubt = "" if models else "If the model runs in float32, "
-    text = f"{doubt}{'r' if doubt else 'R'}un the forward pass under bfloat16 autocast."
+    text = "Run the forward pass under bfloat16 autocast" + ("." if models else ", if it runs in float32 now.")
     saves = int(_batch_bytes(facts) * _AUTOCAST_SAVING)
     enough = False if facts.outlook.is_enough(saves) is False else None
     code = libraries.switch("lower_precision") or _AUTOCAST

@@ -16,7 +16,7 @@ def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> 
     pile, finding = facts.piles.graphs, verdict.finding
     name, line = variable(finding), keeping_line(facts, finding)
     keeper = f"`{name}`" if name else "whatever outlives the iteration (a sum, a list, a state, a loop variable)"
-    if pile.trends:
+    if pile.iterations >= thresholds.GROWTH_ITERATIONS and pile.trends:
         place = f" at {line.place}" if line else ""
         text = f"Keep the value, not its graph: call `.detach()` or `.item()` on what goes into {keeper}{place}."
         saves = _saved_by_dropping(facts, pile)
@@ -34,13 +34,13 @@ def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> 
     if facts.trains:
         return fixes
     if _steps_an_optimizer(facts):
-        text = "Call loss.backward() before optimizer.step(): no backward pass runs, so the model learns nothing."
+        text = "Call `loss.backward()` before `optimizer.step()`: no backward pass runs, so the model learns nothing."
         # Backward then needs room for the gradients, which no iteration so far has shown.
         return [
             *fixes,
             Fix(id="call_backward", text=text, saves=pile.bytes, code="loss.backward()", changes_results=True),
         ]
-    text = f"If this loop does not train, run it under torch.no_grad(), so that no graph is built{at(finding)}."
+    text = f"If this loop does not train, run it under `torch.no_grad()`, so that no graph is built{at(finding)}."
     saves = (
         pile.bytes
         + facts.accounts.get("activations", 0)
@@ -54,7 +54,7 @@ def for_growth(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix
     text, code = _how_to_release(facts, pile, verdict.finding)
     fixes = [_fix(facts, "release", text, _saved_by_dropping(facts, pile), code)]
     if not facts.piles.proven and not pile.swells:
-        text = "If a sum or a list of losses keeps them through its graphs, call .item() or .detach() on the loss."
+        text = "If a sum or a list of losses keeps them through its graphs, call `.item()` or `.detach()` on the loss."
         fixes.append(Fix(id="detach", text=text))
     return fixes
 
@@ -64,8 +64,8 @@ def _how_to_release(facts: Facts, pile: Pile, finding: Finding) -> tuple[str, st
     keeper = f"`{name}`" if name else f"the list or cache that takes the results{at(finding, ' made at ')}"
     if _is_trainer_evaluation(facts, pile):
         text = (
-            "The Trainer gathers every batch's logits on the GPU. Set eval_accumulation_steps to move them to the CPU "
-            "as it goes, or reduce them first with preprocess_logits_for_metrics."
+            "The Trainer gathers every batch's logits on the GPU. Set `eval_accumulation_steps` to move them to the "
+            "CPU as it goes, or reduce them first with `preprocess_logits_for_metrics`."
         )
         return text, "TrainingArguments(eval_accumulation_steps=1)"
     via, line = pile.holder.via if pile.holder else None, keeping_line(facts, finding)
@@ -78,13 +78,15 @@ def _how_to_release(facts: Facts, pile: Pile, finding: Finding) -> tuple[str, st
             "gc.collect()",
         )
     if via == "exception":
-        return f"Store str(error) in {keeper}, not the exception: its traceback keeps the failed frames.", None
+        return f"Store `str(error)` in {keeper}, not the exception: its traceback keeps the failed frames.", None
     if pile.swells:
-        return f"Stop concatenating on the GPU{at(finding)}: collect .cpu() pieces in a list and join them once.", None
-    return (
-        f"Stop keeping GPU tensors in {keeper}: store .cpu() copies or only what you need, or bound its length.",
-        None,
-    )
+        return (
+            f"Stop concatenating on the GPU{at(finding)}: collect `.cpu()` pieces in a list and join them once.",
+            None,
+        )
+    text = f"Stop keeping GPU tensors in {keeper}: store `.cpu()` copies or only what you need, or bound its length."
+    holds_tensors = pile.holder is not None and pile.holder.path.endswith("]") and pile.holder.path.count("[") == 1
+    return text, line.with_call("detach().cpu") if line and holds_tensors else None
 
 
 def _is_trainer_evaluation(facts: Facts, pile: Pile) -> bool:
@@ -93,10 +95,14 @@ def _is_trainer_evaluation(facts: Facts, pile: Pile) -> bool:
 
 
 def _saved_by_dropping(facts: Facts, pile: Pile) -> int:
-    """The loop's own variable still holds the latest result, whatever happens to the pile."""
+    """The loop's own variable may go on holding the latest result, whatever happens to the pile."""
     size = removable_bytes(facts, pile)
-    keeps_latest = not pile.swells and pile.iterations >= thresholds.GROWTH_ITERATIONS
-    return size - min(pile.per_iteration, size // pile.iterations) if keeps_latest else size
+    if pile.swells or pile.iterations < thresholds.GROWTH_ITERATIONS:
+        return size
+    latest = min(pile.per_iteration, size // pile.iterations)
+    if pile.holder and pile.holder.retained_bytes >= size - 2 * latest:
+        return min(size, pile.holder.retained_bytes)
+    return size - latest // 2  # With no references to go by, split the difference.
 
 
 def _steps_an_optimizer(facts: Facts) -> bool:

@@ -66,7 +66,7 @@ def _without_temporaries(facts: Facts) -> Fix | None:
     made_now &= facts.lifetimes.born >= facts.iterations.start_of(len(facts.iterations))
     next_peak = _peak_before_this_step(facts) + facts.bytes_of(made_now)
     switch = "fused=True" if _optimizer_file(facts) in _CAN_FUSE else "foreach=False"
-    text = f"Pass {switch} to the optimizer: its default step makes a temporary copy of all parameters."
+    text = f"Pass `{switch}` to the optimizer: its default step makes a temporary copy of all parameters."
     enough = facts.outlook.is_enough(saves, max(facts.room.wanted, next_peak + saves))
     return Fix(id="lighter_optimizer", text=text, saves=saves, enough=enough, code=switch)
 

@@ -20,7 +20,7 @@ def for_leftover(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
     name, saves = variable(finding), finding.bytes or 0
     what = f"`{name}`" if name else f"what was made{at(finding)}"
     texts = {
-        "checkpoint": f"Delete {what} once load_state_dict() has copied it.",
+        "checkpoint": f"Delete {what} once `load_state_dict()` has copied it.",
         "model": f"Delete {what}, and its optimizer, before the next model is built.",
         "exception": f"Do not keep the exception{f' in {what}' if name else ''}, and retry outside the except block.",
         "tensor": f"Delete {what} when you are done with it, or keep it on the CPU.",
@@ -29,7 +29,7 @@ def for_leftover(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
     code = f"del {name}" if name and verdict.kind != "exception" else None
     fixes = [Fix(id="release", text=texts[verdict.kind], saves=saves, enough=enough, code=code)]
     if verdict.kind == "checkpoint":
-        text = f"Load the file onto the CPU with map_location{at(finding)}."
+        text = f"Load the file onto the CPU with `map_location`{at(finding)}."
         fixes.append(Fix(id="device_placement", text=text, saves=saves, enough=enough, code=_LOAD_ON_CPU))
     return fixes
 
@@ -56,7 +56,7 @@ def for_fragmentation(facts: Facts, verdict: Verdict, libraries: Libraries) -> l
         return [*fixes, Fix(id="empty_cache", text=text, saves=finding.bytes, code="torch.cuda.empty_cache()")]
     text = (
         f"Keep long-lived tensors out of large cached segments: make those{at(finding) or ' that stay'} before the "
-        "large temporaries, or call torch.cuda.empty_cache() just before making them."
+        "large temporaries, or call `torch.cuda.empty_cache()` just before making them."
     )
     fixes.append(Fix(id="empty_cache", text=text, code="torch.cuda.empty_cache()"))
     if not verdict.table and facts.failure:
@@ -72,7 +72,7 @@ def for_external(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
     if stray := verdict.stray_rank:
         place, card = at(verdict.finding), f"GPU {facts.device.index}"
         if purpose_of(tuple(stray.stack)) == Purpose.LOADED:
-            text, code = f"Rank {stray.rank} loaded a checkpoint onto {card}{place}: pass map_location.", _LOAD_ON_CPU
+            text, code = f"Rank {stray.rank} loaded a checkpoint onto {card}{place}: pass `map_location`.", _LOAD_ON_CPU
         else:
             text = f"Rank {stray.rank} allocated on {card}{place}: choose each rank's card before its first CUDA call."
             code = 'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))'
@@ -90,8 +90,7 @@ def for_external(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
 def for_limit(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix]:
     room = facts.room
     saves = (room.free or 0) + room.reserved - room.usable
-    text = "Raise or remove the cap: set_per_process_memory_fraction() in the code, or per_process_memory_fraction in "
-    text += "PYTORCH_CUDA_ALLOC_CONF."
+    text = "Raise or remove the cap: `per_process_memory_fraction`, set in the code or in PYTORCH_CUDA_ALLOC_CONF."
     code = libraries.switch("raise_limit") or "torch.cuda.set_per_process_memory_fraction(1.0)"
     return [Fix(id="raise_limit", text=text, saves=saves, enough=facts.outlook.is_enough(saves), code=code)]
 

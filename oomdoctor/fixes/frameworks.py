@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from oomdoctor.analysis.facts import Facts
+from oomdoctor.causes.thresholds import NOTABLE_SHARE
 from oomdoctor.model.frames import library_path
 from oomdoctor.model.vocabulary import FixId
 
@@ -92,17 +95,16 @@ FRAMEWORKS = {
 
 
 class Libraries:
-    """The libraries whose frames are in a snapshot."""
+    """The libraries whose frames are behind the failure or a fair part of the memory."""
 
     def __init__(self, facts: Facts) -> None:
-        frames = set(facts.failing_stack).union(*facts.calls.frames)
-        self._places = {(library_path(frame.file) or "", frame.function) for frame in frames}
-
-    def has(self, path: str, function: str = "") -> bool:
-        return any(where.startswith(path) and function in ("", name) for where, name in self._places)
+        by_stack = np.bincount(facts.heap.stack, facts.heap.size)
+        heavy = np.flatnonzero(by_stack >= NOTABLE_SHARE * by_stack.sum()).tolist()
+        frames = set(facts.failing_stack).union(*(facts.calls.frames[stack] for stack in heavy))
+        self._paths = {library_path(frame.file) or "" for frame in frames}
 
     def uses(self, framework: str) -> bool:
-        return any(map(self.has, FRAMEWORKS[framework].paths))
+        return any(path.startswith(FRAMEWORKS[framework].paths) for path in self._paths)
 
     def switch(self, fix: FixId) -> str | None:
         return next(
