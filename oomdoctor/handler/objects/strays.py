@@ -44,9 +44,19 @@ def trace(walk: Walk, program: Program, deadline: float) -> None:
     walk.run(deadline)
     for kind, thing in nameless:
         if walk.complete and _leads_to_stray(thing, found, walk):
-            walk.add_variable(Variable(f"<{peek.class_name(type(thing))}>", Scope(kind), NAMELESS_RANK), thing)
+            _adopt(thing, kind, walk)
             walk.run(deadline)
     walk.complete &= finished
+
+
+def _adopt(thing: Any, kind: ScopeKind, walk: Walk) -> None:
+    if kind is ScopeKind.NATIVE and tensors.is_tensor(thing) and not tensors.SHOWS_SAVED:
+        # This torch cannot show what a graph has saved. But C++ holds this tensor, so the graph that made it does.
+        maker = walk.numbers.get(id(tensors.field(thing, "grad_fn")))
+        if maker is not None:
+            walk.add_saved(maker, "a node.input", thing)
+            return
+    walk.add_variable(Variable(f"<{peek.class_name(type(thing))}>", Scope(kind), NAMELESS_RANK), thing)
 
 
 def _scan(test: Callable[[Iterator[Any]], Iterator[Any]]) -> list[Any]:
@@ -56,8 +66,8 @@ def _scan(test: Callable[[Iterator[Any]], Iterator[Any]]) -> list[Any]:
     building cannot be resized if anyone else refers to it.
     """
     heap: list[Any] = []
-    fill = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
-    empty = filter(None, starmap(heap.clear, [()]))
+    fill: Iterator[Any] = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
+    empty: Iterator[Any] = filter(None, starmap(heap.clear, [()]))
     try:
         return list(chain(fill, compress(heap, test(iter(heap))), empty))
     finally:
@@ -154,7 +164,7 @@ def _nameless_roots(found: ById, known: ById, walk: Walk) -> list[tuple[ScopeKin
     garbage = [found[key] for key in reversed(found) if key not in alive]
     garbage.sort(key=lambda thing: _plainness(thing, walk))
     # A tensor that only a graph holds looks native too, so tensors wait, and the most shared of them longest.
-    lone_tensors = sorted(filter(tensors.is_tensor, native), key=tensors.TensorBase._use_count)
+    lone_tensors = sorted(filter(tensors.is_tensor, native), key=tensors.use_count)
     return [
         *((ScopeKind.NATIVE, thing) for thing in native if not tensors.is_tensor(thing)),
         *((ScopeKind.GARBAGE, thing) for thing in garbage),

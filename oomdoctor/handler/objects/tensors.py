@@ -12,6 +12,8 @@ from oomdoctor.model.references import MAX_DIMENSIONS
 
 TensorBase: Any = torch.Tensor.__base__
 SavedTensor: Any = torch._C._autograd.SavedTensor
+SHOWS_SAVED = hasattr(SavedTensor, "data")
+use_count = getattr(TensorBase, "_use_count", lambda tensor: 1)
 _Storage: Any = torch._C.StorageBase
 _NO_DISPATCH = peek.class_attribute(torch.Tensor, "__torch_dispatch__")
 # Asking a lazy clone's storage for its address would make the copy. This, which came with lazy clones, does not.

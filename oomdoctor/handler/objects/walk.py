@@ -55,6 +55,12 @@ class Walk:
                 self.variables[variable] = self._add(variable, NodeKind.VARIABLE)
             self._link(self.variables[variable], Link.VALUE, "", value)
 
+    def add_saved(self, graph_node: int, name: str, tensor: Any) -> None:
+        if id(tensor) not in self.saved:
+            found = tensors.memories(tensor)
+            self.saved[id(tensor)] = tensor, [self._storage(memory, tensors.layout(plain)) for memory, plain in found]
+        self.edges[graph_node].extend((storage, Link.SAVED, name) for storage in self.saved[id(tensor)][1])
+
     def reread(self, thing: object, wanted: dict[int, Any]) -> None:
         """Follows those references of a known object that lead to the wanted ids."""
         for link, label, target in self.reader.references(thing):
@@ -163,10 +169,7 @@ class Walk:
             self._link(number, Link.LEAF, "", leaf)
         for name, saved in node_type.saved(node):
             if tensors.is_tensor(saved):
-                if id(saved) not in self.saved:
-                    found = tensors.memories(saved)
-                    self.saved[id(saved)] = saved, [self._storage(at, tensors.layout(plain)) for at, plain in found]
-                self.edges[number].extend((storage, Link.SAVED, name) for storage in self.saved[id(saved)][1])
+                self.add_saved(number, name, saved)
             elif self.reader.leads_on(saved):
                 self._link(number, Link.SAVED, name, saved)
         if node_type.is_custom:

@@ -367,7 +367,7 @@ def other_thread():
         done.wait()
         return ahead
 
-    thread = threading.Thread(target=prefetch)
+    thread = threading.Thread(target=prefetch, daemon=True)
     thread.start()
     ready.wait()
     run_out()
