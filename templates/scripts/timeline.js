@@ -59,7 +59,9 @@ class Timeline {
 
   options() {
     const axis = { stroke: themed("muted"), font: `12px ${themed("sans")}`, ticks: { show: false } };
-    const line = { paths: uPlot.paths.stepped({ align: 1 }), points: { show: false } };
+    // Steps are true to single events. Between thinned peaks they would mean nothing, and are slower to paint.
+    const paths = this.data.detailFrom ? uPlot.paths.linear() : uPlot.paths.stepped({ align: 1 });
+    const line = { paths, points: { show: false } };
     const bands = this.bands.map((band) => ({ ...line, fill: themed(band.colour), width: 0 })).reverse();
     const tallest = Math.max(...this.data.reserved, ...this.allocated, ...this.data.ceilings.map(([, size]) => size));
     const highest = clamp(this.allocated[this.restingIndex] + this.data.requested, tallest, tallest * Timeline.OVERSHOOT);

@@ -1,7 +1,6 @@
 """Everything that a report's templates show, worked out beforehand."""
 
 import textwrap
-from datetime import timezone
 from typing import Any, NamedTuple
 
 from oomdoctor.model.diagnosis import Diagnosis
@@ -131,9 +130,7 @@ def _source_lines(site: Site) -> list[SourceLine]:
 
 def _time(diagnosis: Diagnosis) -> str | None:
     time = diagnosis.origin.time
-    if time is None:
-        return None
-    return f"{time.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC" if time.tzinfo else f"{time:%Y-%m-%d %H:%M:%S}"
+    return f"{time:%Y-%m-%d %H:%M:%S %Z}".strip() if time else None
 
 
 def _context(diagnosis: Diagnosis) -> list[str]:
