@@ -42,6 +42,8 @@ FAILURES = {
         device_type="npu"
     ),
     "CUDA out of memory": _by("allocator"),
+    "could not run because CUDA out of memory": _by("allocator"),
+    "|  PyTorch CUDA memory summary, device ID 0  |\n|  CUDA OOMs: 3  |  cudaMalloc retries: 4  |": _by("allocator"),
     "RuntimeError: No executable batch size found, reached zero.": _by("allocator"),
     "CUDA out of memory. Tried to allocate more than 1EB memory.": _by("impossible_size"),
     "CUDA out of memory. Allocation was preemptively rejected because it would exceed per_process_memory_fraction "

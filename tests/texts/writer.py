@@ -137,6 +137,8 @@ ESCAPES = {
     "json": lambda text: json.dumps({"level": "error", "exc_info": text, "time": "2031-05-06 07:08"}),
     "json twice": lambda text: json.dumps({"log": json.dumps({"message": text})}),
     "docker json": lambda text: "\n".join(json.dumps({"log": f"{s}\n", "stream": "stderr"}) for s in text.splitlines()),
+    "indented json": lambda text: json.dumps([{"log": line, "pod": "fit"} for line in text.splitlines()], indent=2),
+    "dict": lambda text: repr({"error": text, "code": 500}),
     "syslog": lambda text: "May  6 07:08:09 node7 fit[77]: " + text.replace("\n", "#012"),
     "html": lambda text: "<pre>" + html.escape(text).replace("\n", "<br>") + "</pre>",
     "forum": lambda text: text.replace(' "', " \u201c").replace('",', "\u201d,").replace(" ", "\xa0"),

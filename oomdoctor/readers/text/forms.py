@@ -83,6 +83,8 @@ _DRIVERS = [
     *(Form("allocator", "outofmemory", rf"{backend}outofmemory(?!:kill)") for backend in ("cuda", "hip", "xpu", "npu")),
     Form("allocator", "outofmemory", r"outofmemoryerror:", line=r"torch\.(?:cuda\.)?OutOfMemoryError:"),
     Form("allocator", "outofmemory", r"ranoutofmemory[,.]?(?:skipping|retrying)"),
+    # The head of a table whose rows are lost.
+    Form("allocator", "ooms:", r"cudaooms:[1-9](?!.{0,30000}?allocatedmemory\|\d)"),
     Form("allocator", "size", r"noexecutablebatchsizefound"),
 ]
 

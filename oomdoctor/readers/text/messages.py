@@ -18,10 +18,10 @@ _LONGEST_LEAD = 160
 _RECOVERY_LINES = 2
 _NEXT_MESSAGE = re.compile(r"outofmemory[.:,]?triedto|mpsbackendout|allocationondevice|cpuallocator:|traceback\(most")
 _EXCEPTION = re.compile(rb"[A-Za-z][\w.]{0,60}(?:Error|Exception): ")
-_RECORD_END = re.compile(rb"""["'](?:, ?"\w+":|[,})\]]*\s*$)""")
+_RECORD_END = re.compile(rb"""["'](?:, ?["']\w+["']:| \w+=|[,})\]]*\s*$)""")
 # Advice, and source code in a traceback, name an error that may never have happened.
 _MENTION = re.compile(
-    rb"(?i)\b(?:if|in case|avoid\w*|prevent\w*|may|might|could|except|raise|assert|when you)\b(?:[^.:]|\.\w|\.$){0,60}$"
+    rb"(?i)\b(?:if|in case|avoid\w*|prevent\w*|may|might|except|raise|assert|when you)\b(?:[^.:]|\.\w|\.$){0,60}$"
     rb"|(?:print|\.(?:info|warning|error)|match=)\(?[fr]?[\"'][^\"']{0,60}$"
 )
 _RECOVERY = re.compile(

@@ -81,7 +81,8 @@ def _table(passage: Passage, figures: MemoryTable, pieces: list[Piece], end: int
         lines.append(piece.line)
         end -= len(piece.squeezed)
     rule = "|" + "=" * (_WIDTH - 2) + "|"
-    text = "\n".join([rule, *(_without_margins(decode(passage.lines[line])) for line in lines), rule])
+    rows = (_without_margins(decode(passage.lines[line])) for line in lines if b"|" in passage.lines[line])
+    text = "\n".join([rule, *rows, rule])
     return Table(figures, printable_text(text), lines)
 
 

@@ -25,6 +25,7 @@ _STYLES_WITH_MARKED_LINE = [
 ]
 _MARKED_LINE = re.compile(r"(?:^|\s)(?:-+>|\N{HEAVY RIGHT-POINTING ANGLE BRACKET ORNAMENT}) *(\d{1,9}) (.*)")
 _REST_OF_NAME = re.compile(rb"(?!raise|pass)\w+>?|>")
+_JSON_FIELD = re.compile(rb'"\w{1,40}":(?= ?"[^"]*$)')
 _BORDERS = " \t\N{BOX DRAWINGS LIGHT VERTICAL}"
 _START = re.compile(rb"(?<!Original )Traceback \(most recent call last\)")
 _OTHER_EXCEPTION = re.compile(rb"\w(?:Error|Exception): (?!Caught )")
@@ -66,6 +67,8 @@ def _python_frame(line: bytes, below: list[bytes]) -> tuple[Frame, str | None] |
     if b'File "' not in line:
         return None
     prefix = line[: line.index(b'File "')]
+    if field := _JSON_FIELD.search(prefix):  # Indented JSON puts a record's other fields on lines of their own.
+        below = [text for text in below if field[0] in text]
     rest = [without_prefix(text, prefix) for text in below[: _WRAPPED_LINES + 1]]
     for wrapped in range(min(len(rest), _WRAPPED_LINES) + 1):
         # A terminal breaks a line anywhere; an editor breaks it at a space, and may indent the rest.
