@@ -61,9 +61,7 @@ def main() -> None:
         with_download = megabytes(server, "VmHWM") - before
     holds = is_intact and added < TARGET_MB
     print(f"{options.mib} MiB uploaded; it came back {'intact' if is_intact else 'DAMAGED'}")
-    print(
-        f"web process: {before:.0f} MB before, +{added:.0f} MB for the upload, +{with_download:.0f} MB with the download"
-    )
+    print(f"web process: {before:.0f} MB before, +{added:.0f} MB for the upload, +{with_download:.0f} MB with download")
     print(f"target under {TARGET_MB} MB: {'holds' if holds else 'MISSED'}")
     sys.exit(not holds)
 

@@ -37,7 +37,8 @@ class Dispatcher:
 def work(broker: str, archive: Archive) -> None:
     """Be one Celery worker, which diagnoses one file at a time, until a signal ends it."""
     celery = _celery(broker)
-    signals.setup_logging.connect(lambda **_: logs.configure(), weak=False)
+    logs.configure()
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # With a receiver, Celery leaves logging alone.
     with closing(Worker(archive)) as worker:
 
         @celery.task(name=_TASK)

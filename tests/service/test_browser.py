@@ -51,14 +51,16 @@ def test_a_bundle_is_uploaded_read_and_found_in_its_group(server, page):
     assert download.value.path().read_bytes() == sample.read_bytes()
 
     page.get_by_role("link", name="Its group").click()
-    page.get_by_role("button", name="Mark resolved").click()
-    expect(page.locator(".heading .badges")).to_contain_text("resolved")
+    group = page.url
 
     server.finished(server.upload(bundle("retained_graph", copy=1), "again.oom.zip").json()["id"])
     page.get_by_role("link", name="Groups").click()
     row = page.get_by_role("row").filter(has_text="retained graph")
     expect(row.locator(".number")).to_have_text("2")
     row.get_by_role("link").click()
+    expect(page).to_have_url(group)
+    page.get_by_role("button", name="Mark resolved").click()
+    expect(page.locator(".heading .badges")).to_contain_text("resolved")
 
     compare = page.get_by_role("button", name="Compare")
     expect(compare).to_be_disabled()

@@ -1,5 +1,6 @@
 """Processes are killed during 200 uploads from 32 clients. Every acknowledged upload is diagnosed exactly once."""
 
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -47,19 +48,19 @@ def rows(database, table):
 
 
 def kill_in_mid_analysis(process, database):
-    """Kills and restarts it until an upload is left claimed by the dead, as its second attempt shows."""
+    """Kills and restarts the only process that analyses, until it dies holding a claim. Returns the claimed ids."""
 
     def under_way():
         return {row.id for row in rows(database, tables.uploads) if row.status == "pending" and row.attempts}
 
     for _ in range(10):
-        wait_for(under_way, "an analysis to begin")
+        wait_for(under_way, "an analysis to begin", interval=0.02)
         process.kill()
+        time.sleep(0.5)  # A commit that was already sent may still land.
         orphans = under_way()
         process.start()
-        wait_for(lambda: not orphans & under_way(), "the claims to be taken over")  # noqa: B023
-        if any(uploads.get(database, upload_id).attempts > 1 for upload_id in orphans):
-            return
+        if orphans:
+            return orphans
     pytest.fail("no kill landed in an analysis")
 
 
@@ -82,8 +83,9 @@ def test_the_server_is_killed(tmp_path, files):
             server.kill()
             assert acknowledged() < UPLOADS
             server.start()
-            kill_in_mid_analysis(server, database)
+            orphans = kill_in_mid_analysis(server, database)
         assert_each_diagnosed_once(files, database, server, [server])
+        assert all(uploads.get(database, orphan).attempts > 1 for orphan in orphans)
 
 
 def test_in_a_fleet_a_server_and_a_worker_are_killed_and_the_broker_is_lost(tmp_path, files, postgresql):
@@ -102,7 +104,7 @@ def test_in_a_fleet_a_server_and_a_worker_are_killed_and_the_broker_is_lost(tmp_
         folders = [tmp_path / name for name in ("web1", "web2", "worker1", "worker2")]
         for folder in folders:
             folder.mkdir()
-        workers = [stack.enter_context(Process(["worker", "--data", own], own / "log", fleet)) for own in folders[2:]]
+        workers = [Process(["worker", "--data", own], own / "log", fleet) for own in folders[2:]]
         servers = [stack.enter_context(Server(own, environment=fleet)) for own in folders[:2]]
 
         with uploading(files, servers) as acknowledged:
@@ -110,9 +112,10 @@ def test_in_a_fleet_a_server_and_a_worker_are_killed_and_the_broker_is_lost(tmp_
             servers[0].kill()
             assert acknowledged() < UPLOADS
             servers[0].start()
-            wait_for(lambda: workers[0].events("diagnosed"), "the worker to be at work")
-            kill_in_mid_analysis(workers[0], database)
+            orphans = kill_in_mid_analysis(stack.enter_context(workers[0]), database)
+            stack.enter_context(workers[1])
         assert_each_diagnosed_once(files, database, servers[0], workers)
+        assert all(uploads.get(database, orphan).attempts > 1 for orphan in orphans)
         assert not any(server.events("diagnosed") for server in servers)
 
         first_broker.close()
@@ -125,3 +128,6 @@ def test_in_a_fleet_a_server_and_a_worker_are_killed_and_the_broker_is_lost(tmp_
         assert len(s3.list_objects_v2(**stored)["Contents"]) == 1
         assert servers[1].http.delete(f"/api/v1/incidents/{incident_id}").status_code == 204
         assert "Contents" not in s3.list_objects_v2(**stored)
+
+        workers[1].process.terminate()
+        assert workers[1].process.wait(60) == 0

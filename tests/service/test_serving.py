@@ -2,6 +2,8 @@
 
 import contextlib
 import http.client
+import os
+import resource
 import signal
 import socket
 import subprocess
@@ -25,7 +27,7 @@ def server(tmp_path_factory):
 
 @contextlib.contextmanager
 def begun_upload(server, length):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=180)) as connection:
         headers = {"Content-Type": "multipart/form-data; boundary=edge", "Content-Length": str(length)}
         connection.request("POST", "/api/v1/incidents", headers=headers)
         yield connection
@@ -67,6 +69,22 @@ def test_an_upload_that_stalls_or_breaks_off_leaves_nothing(server):
         assert stalled.getresponse().status == 408
     wait_for(lambda: not any((server.data / "incoming").iterdir()), "the scratch folder to empty")
     assert [entry for entry in server.events() if entry["level"] == "error"] == []
+
+
+def test_a_thousand_ranks_can_be_in_mid_upload_at_once(tmp_path):
+    head = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="rank.log"\r\n\r\n'
+    bodies = [head + log(rank) + b"\r\n--edge--\r\n" for rank in range(1000)]
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))  # The usual limit, which the server must raise.
+        own = stack.enter_context(Server(tmp_path, "--workers", 0, environment={"OOMDOCTOR_STALL_SECONDS": 600}))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, hard))
+        ranks = [stack.enter_context(begun_upload(own, len(body))) for body in bodies]
+        wait_for(lambda: len(os.listdir(own.data / "incoming")) == len(ranks), "all the uploads to begin", interval=0.5)
+        for rank, body in zip(ranks, bodies, strict=True):
+            rank.send(body)
+        assert {rank.getresponse().status for rank in ranks} == {202}
 
 
 def test_it_stops_cleanly(tmp_path):
