@@ -7,11 +7,11 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
-from oomdoctor.handler import limits, process, reporter
+from oomdoctor.handler import process, reporter
 from oomdoctor.handler.archive import Archive
+from oomdoctor.handler.floor import Floor
 from oomdoctor.handler.guard import say
 from oomdoctor.handler.job import Job, Note
 from oomdoctor.handler.ledger import Ledger
@@ -22,7 +22,6 @@ from oomdoctor.units import counted
 
 _FAILURE = "failure"
 _SPAWN = os.path.join("torch", "multiprocessing", "spawn.py")
-_POLL_SECONDS = 0.05
 
 
 class Farewell:
@@ -37,12 +36,12 @@ class Farewell:
         self._to_upload: list[str] = []
         self._prepared: Reporter | None = None
         self._running: list[Reporter] = []
-        self._floor = _Floor(job, self._began)
+        self._floor = Floor(job, self._began)
 
     def prepare(self, failure: Moment) -> None:
         """Lets the reporter load while the snapshot is taken, in case this failure is the end."""
         is_alone = not process.place().is_one_of_many and not _is_spawned(failure)
-        if self._options().report and is_alone and reporter.can_start() and not _in_ipython():
+        if self._options().report and is_alone and reporter.can_start() and not process.notebook():
             self._prepared = self._prepared or Reporter()
 
     def announce(self, failure: Moment) -> None:
@@ -50,9 +49,9 @@ class Farewell:
         if failure.recovered and self._prepared:
             self._prepared.dismiss()
             self._prepared = None
-        if not (failure.archive and failure.archive.is_saved):
+        if not failure.bundle:
             return
-        path = str(failure.archive.path)
+        path = str(failure.bundle)
         if failure.recovered is False:
             self._to_upload.append(path)
         elif self._own and self._own["recovered"] is False and not self._own["shown"]:
@@ -63,9 +62,22 @@ class Farewell:
         self._job.post(_FAILURE, self._own)
 
     def keep(self, capture: Path, show: bool = False) -> None:
-        self._to_upload.append(str(capture))
+        if self._options().upload_url:
+            self._to_upload.append(str(capture))
         if show:
             self._capture_to_show = str(capture)
+        elif self._to_upload:  # now, since the job may run for days
+            self._running = [running for running in self._running if not running.has_ended()]
+            self.begin(job_failed=False)
+
+    def warn_of_kill(self, bundle: Path) -> None:
+        """There may be no end of the job to wait for, and no room for a reporter."""
+        say(f"oomdoctor: host memory is nearly gone. If the job is killed, run: oomdoctor analyze {bundle}")
+        if url := self._options().upload_url:
+            from oomdoctor.client import upload_or_spool
+
+            if page := upload_or_spool(bundle, url, token=self._options().token):
+                say(f"oomdoctor: uploaded to {page}")
 
     def blame_a_worker(self) -> bool:
         """Marks a worker's failure fatal, for a parent that is dying of it. False if no worker has failed."""
@@ -147,46 +159,7 @@ class Farewell:
         )
 
     def _has_the_floor(self) -> bool:
-        return not process.place().is_one_of_many or _in_ipython() or self._floor.take()
-
-
-class _Floor:
-    """The right to speak for a host's ranks."""
-
-    def __init__(self, job: Job, began: float) -> None:
-        self._job = job
-        self._began = began
-        self._is_ours: bool | None = None
-
-    def take(self) -> bool:
-        if self._is_ours is None:
-            self._is_ours = self._try_to_take()
-        return self._is_ours
-
-    def _try_to_take(self) -> bool:
-        if not self._job.folder:
-            return True
-        token = self._job.folder / "floor"
-        with suppress(OSError):
-            if token.stat().st_mtime < max(self._began, time.time() - limits.SAME_CRASH_SECONDS):
-                token.unlink()
-        try:
-            with token.open("x") as file:
-                file.write(str(os.getpid()))
-        except OSError as error:
-            return not isinstance(error, FileExistsError)
-        return True
-
-    def release(self) -> None:
-        """The other failed ranks wait for the speaker, since the first to exit makes the launcher end the job."""
-        if self._is_ours is None or not self._job.folder:
-            return
-        token, deadline = self._job.folder / "floor", time.monotonic() + limits.REPORT_SECONDS
-        with suppress(OSError, ValueError):
-            if self._is_ours:
-                token.write_text("done")
-            while time.monotonic() < deadline and process.is_alive(int(token.read_text())):
-                time.sleep(_POLL_SECONDS)
+        return not process.place().is_one_of_many or bool(process.notebook()) or self._floor.take()
 
 
 def _time_of(note: Note) -> float:
@@ -202,7 +175,3 @@ def _parent() -> int:
     multiprocessing = sys.modules.get("multiprocessing")
     parent = multiprocessing.parent_process() if multiprocessing else None  # not the fork server between them
     return int(parent.pid) if parent else os.getppid()
-
-
-def _in_ipython() -> bool:
-    return hasattr(sys.modules["builtins"], "get_ipython")

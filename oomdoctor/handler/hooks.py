@@ -19,8 +19,36 @@ from oomdoctor.handler.guard import contained
 OnError = Callable[[BaseException], None]
 
 
+def uncompiled(function: Callable[..., None]) -> Callable[..., None]:
+    """Under `torch.compile`, Dynamo would trace the handler as though it were a part of the model."""
+    set_tracer = torch._C._dynamo.eval_frame.set_eval_frame
+
+    def call(*args: Any, **kwargs: Any) -> None:
+        tracer = set_tracer(None)
+        try:
+            function(*args, **kwargs)
+        finally:
+            set_tracer(tracer)
+
+    return call
+
+
+class _LikeBuiltin:
+    """A function that does not turn into a method when a class keeps it, and that pickles by name."""
+
+    def __init__(self, function: Callable[..., Any], module: str, name: str) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self.__module__, self.__name__ = function, module, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
 def _before(owner: Any, name: str, note: Callable[..., None]) -> None:
-    original = getattr(owner, name)
+    original, note = getattr(owner, name), uncompiled(note)
 
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -28,7 +56,7 @@ def _before(owner: Any, name: str, note: Callable[..., None]) -> None:
             note(*args, **kwargs)
         return original(*args, **kwargs)
 
-    setattr(owner, name, hooked)
+    setattr(owner, name, hooked if isinstance(owner, type) else _LikeBuiltin(hooked, owner.__name__, name))
 
 
 def on_cuda_error_made(note: OnError) -> None:

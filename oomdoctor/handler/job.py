@@ -6,7 +6,6 @@ import os
 import shutil
 import socket
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -72,7 +71,9 @@ def _new_key() -> str:
 def _folder(key: str) -> Path:
     user = "" if sys.platform == "win32" else os.getuid()
     digest = hashlib.sha256(repr((key, user, socket.gethostname())).encode()).hexdigest()[:16]
-    folder = Path(tempfile.gettempdir(), f"oomdoctor-job-{digest}")
+    # `tempfile.gettempdir()` would fix its answer before the program has had the chance to set TMPDIR.
+    temporary = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+    folder = Path(os.path.abspath(temporary), f"oomdoctor-job-{digest}")
     _make_private(folder)
     return folder
 

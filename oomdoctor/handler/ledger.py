@@ -70,20 +70,24 @@ class Ledger:
 
     def mark_recovered(self, failure: Moment) -> None:
         failure.recovered = True
-        if not (failure.archive and failure.archive.is_saved):
+        if not failure.bundle:
             return
         self._save_outcome(failure)
         self._announce(failure)
         if failure.while_saving:
             say(
                 "oomdoctor: memory ran out while a checkpoint was being saved, and the error was swallowed. "
-                f"That file may be broken. Evidence: {failure.archive.path}"
+                f"That file may be broken. Evidence: {failure.bundle}"
             )
         shelf = self._recovered[failure.while_saving]
-        shelf.append(failure.archive.path)
+        shelf.append(failure.bundle)
         if len(shelf) > 2 * limits.RECOVERED_KEPT:
             with suppress(OSError):
                 shelf.pop(limits.RECOVERED_KEPT).unlink()
+
+    def close(self) -> None:
+        """Nothing that happens from now on can be put down to a failure so far."""
+        self.latest = None
 
     def recovered_bundles(self) -> list[Path]:
         return [path for shelf in self._recovered.values() for path in shelf]
@@ -91,7 +95,8 @@ class Ledger:
     def _save_outcome(self, failure: Moment) -> None:
         if failure.archive and failure.archive.is_saved:
             failure.archive.manifest.update(failure.outcome())
-            failure.archive.save()
+            # A pool's worker lives on, but its parent may have died of the error and marked the bundle so.
+            failure.archive.save(overrule=not failure.recovered)
 
 
 def went_on_after(failure: Moment, for_seconds: float = 0) -> bool:

@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from oomdoctor.handler import allocator
@@ -30,6 +31,10 @@ class Moment:
     resumed: float = 0.0
     """When the handler gave control back to the program, in `time.monotonic()`."""
     archive: Archive | None = None
+
+    @property
+    def bundle(self) -> Path | None:
+        return self.archive.path if self.archive and self.archive.is_saved else None
 
     @property
     def while_saving(self) -> bool:

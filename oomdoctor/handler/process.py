@@ -105,6 +105,11 @@ def _versions() -> dict[str, str]:
     return {name: str(version) for name, version in versions.items() if version}
 
 
+def notebook() -> Any:
+    """The IPython shell that runs this program, if one does."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 def is_alive(pid: int) -> bool:
     if sys.platform == "win32":  # There, os.kill(pid, 0) is no mere test. Waits for a dead process time out instead.
         return True

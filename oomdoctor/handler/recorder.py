@@ -9,7 +9,6 @@ from types import FrameType
 import torch
 
 from oomdoctor.handler import allocator, cards, limits, memory_errors, stacks
-from oomdoctor.handler.guard import say
 from oomdoctor.handler.ledger import Capture, Ledger, went_on_after
 from oomdoctor.handler.memory_errors import Kind, Sighting
 from oomdoctor.handler.moment import Moment
@@ -83,10 +82,18 @@ class Recorder:
                 if ours:
                     self._blame(error)
 
-    def survived(self) -> None:
-        """Whatever is still undecided was recovered from."""
+    def cell_ended(self, error: BaseException | None) -> None:
+        if error:
+            self.died(error)
+        self._survived(self.ledger.latest)
+        self.ledger.close()
+
+    def program_ended(self) -> None:
+        self._survived(self.ledger.latest, self.host_alarm)
+
+    def _survived(self, *moments: Moment | None) -> None:
         with self._turn() as ours:
-            for moment in (self.ledger.latest, self.host_alarm):
+            for moment in moments:
                 if ours and moment and moment.recovered is None:
                     self.ledger.mark_recovered(moment)
 
@@ -97,15 +104,14 @@ class Recorder:
             if ours and latest and latest.recovered is None and went_on_after(latest, limits.SETTLE_SECONDS):
                 self.ledger.mark_recovered(latest)
 
-    def host_memory_is_low(self) -> None:
+    def host_memory_is_low(self) -> Path | None:
         with self._turn(seconds=0) as ours:
             if not ours:
-                return
+                return None
             alarm = self.host_alarm = _present("host_memory", stacks.of_main_thread())
             self._capture(alarm, None)  # The program is running, so its objects would change under a walk.
             self._announce(alarm)
-            if alarm.archive and alarm.archive.is_saved:
-                say(f"oomdoctor: host memory is nearly gone. Evidence, in case of a kill: {alarm.archive.path}")
+            return alarm.bundle
 
     def requested(self, trigger: str) -> Path | None:
         with self._turn() as ours:
@@ -115,7 +121,7 @@ class Recorder:
             moment = _present(trigger, frames)
             moment.earlier_failures = self.ledger.count
             self._capture(moment, frames)
-            return moment.archive.path if moment.archive and moment.archive.is_saved else None
+            return moment.bundle
 
     def _blame(self, error: BaseException | None) -> bool:
         sighting = memory_errors.find(error)
@@ -134,7 +140,7 @@ class Recorder:
             is_ours = latest and latest.message and latest.message.partition(": ")[2] in sighting.message
             return latest if is_ours else None
         if sighting.kind is Kind.ALLOCATOR and (self.is_observing or not allocator.cuda_is_started()):
-            if latest and not latest.message:
+            if latest and not latest.message and sighting.device in (None, latest.device):
                 latest.message = sighting.message
             return latest
         if latest and not is_new and not went_on_after(latest):

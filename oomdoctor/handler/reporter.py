@@ -16,8 +16,14 @@ from oomdoctor.handler.options import ANALYSIS_PYTHON, DISABLE
 _PROGRAM = """\
 import sys
 sys.path[:] = [*filter(None, sys.path), sys.argv[1]]
-from oomdoctor.cli.epilogue import main
-main()
+try:
+    from oomdoctor.cli.epilogue import main
+except Exception as error:
+    if order := sys.stdin.readline():
+        import json
+        print(f"oomdoctor: warning: could not analyse {json.loads(order)['bundle']} ({error})")
+else:
+    main()
 """
 _STDERR = 2
 
@@ -65,6 +71,9 @@ class Reporter:
             warn(f"no diagnosis within {limits.REPORT_SECONDS:g} s; run `oomdoctor analyze` on the bundle")
             return ""
         return (output or b"").decode(errors="replace")
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def dismiss(self) -> None:
         self._process.kill()

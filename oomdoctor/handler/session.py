@@ -1,6 +1,5 @@
 """Wires the handler into one process, from the import of torch to the program's end."""
 
-import builtins
 import os
 import sys
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from oomdoctor.handler import allocator, hooks, limits, memory_errors
+from oomdoctor.handler import allocator, hooks, limits, memory_errors, process
 from oomdoctor.handler.evidence import Collector
 from oomdoctor.handler.farewell import Farewell
 from oomdoctor.handler.guard import contained
@@ -52,14 +51,15 @@ class Session:
         hooks.on_cuda_error_made(lambda error: self._recorder.raised(error))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forked)
-        if shell := getattr(builtins, "get_ipython", lambda: None)():
+        if shell := process.notebook():
             self._in_notebook = True
             shell.events.register("post_run_cell", self._cell_ended)
 
     def capture(self) -> Path | None:
         path = self._recorder.requested("request")
         if path:
-            self._farewell.keep(path)
+            with contained("upload the bundle"):
+                self._farewell.keep(path)
         return path
 
     def _join(self, uses_cuda: bool) -> None:
@@ -77,7 +77,7 @@ class Session:
         with contained("record the allocator's history"):
             allocator.record_history(self._options().max_entries)
         with contained("observe the allocator"):
-            self._recorder.is_observing = allocator.attach_observer(self._observe)
+            self._recorder.is_observing = allocator.attach_observer(hooks.uncompiled(self._observe))
             self._join(uses_cuda=True)
 
     def _observe(self, device: int, size: int, limit: int, free: int) -> None:
@@ -103,7 +103,11 @@ class Session:
                 host.available < (reserve_mib * MIB if reserve_mib else host.default_reserve())
                 and self._speaks_for_host()
             ):
-                self._recorder.host_memory_is_low()
+                self._capture_before_the_kill()
+
+    def _capture_before_the_kill(self) -> None:
+        if path := self._recorder.host_memory_is_low():
+            self._farewell.warn_of_kill(path)
 
     def _speaks_for_host(self) -> bool:
         """Once a process of the job uses the GPU, its launcher and data loaders leave the capture to it."""
@@ -123,15 +127,12 @@ class Session:
 
     def _exit_requested(self, is_error: bool) -> None:
         self._exit_is_error = is_error
-        if is_error and self._has_joined and not self._in_notebook:
+        if is_error and self._has_joined:
             self._died(sys.exc_info()[1], limits.WIND_DOWN_SECONDS)
 
     def _cell_ended(self, result: Any) -> None:
         with contained("report on the cell"):
-            if error := getattr(result, "error_in_exec", None):
-                self._died(error)
-            if self._recorder.ledger.latest:
-                self._recorder.survived()
+            self._recorder.cell_ended(getattr(result, "error_in_exec", None))
             self._farewell.show_in_cell()
 
     def _end(self) -> None:
@@ -149,12 +150,13 @@ class Session:
         self._job.leave()
 
     def _settle(self) -> None:
-        if self._exit_is_error is None and not self._in_notebook:
+        is_settled = self._in_notebook and not self._recorder.ledger.latest  # cell by cell
+        if self._exit_is_error is None and not is_settled:
             error = getattr(sys, "last_value", None)  # in case the program's own excepthook took the place of ours
             if error or not self._main_frame.ran_to_its_end():
                 self._exit_is_error = True
                 self._died(error)
-        self._recorder.survived()
+        self._recorder.program_ended()
         latest = self._recorder.ledger.latest
         has_died = latest and latest.recovered is False
         if self._options().capture_at_exit and not has_died and (path := self._recorder.requested("exit")):

@@ -1,0 +1,98 @@
+"""What the handler costs a training job, beside the same job with only PyTorch's history switched on.
+
+    python benchmarks/handler_cost.py [--rounds N] [--steps N] [--only training|ending|memory]
+
+Kernels are free on the null GPU, so the ratios are the worst case. Exits 0 when the targets hold.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+PYTHON = [CHECKOUT / "tests/nullgpu/run", sys.executable]
+LEAKING = CHECKOUT / "tests/scenarios/slow_leak.py"
+
+TRAINING_TARGET = 1.1
+ENDING_TARGET = 1.3
+GROWTH_TARGET_MIB = 5
+
+HISTORY_ONLY = """
+import runpy, sys, torch
+torch.cuda.memory._record_memory_history(max_entries=100_000, stacks="python")
+sys.argv = sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+# Swallows a failure now and then. The history is full well before the first reading.
+STEADY = """
+import sys, psutil, torch
+model = torch.nn.TransformerEncoderLayer(512, 8).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+steps = int(sys.argv[1])
+for step in range(1, 10 * steps + 1):
+    optimizer.zero_grad()
+    model(torch.randn(16, 256, 512, device="cuda")).square().mean().backward()
+    optimizer.step()
+    if step % 50 == 0:
+        try:
+            torch.empty(2**40, device="cuda")
+        except torch.cuda.OutOfMemoryError:
+            pass
+    if step in (steps, 10 * steps):
+        print(psutil.Process().memory_info().rss)
+"""
+
+
+def run(*args, succeeds=True):
+    """The seconds that it took, and its output. Each run has an empty folder and an empty store."""
+    with tempfile.TemporaryDirectory() as home:
+        began = time.perf_counter()
+        environment = {**os.environ, "XDG_DATA_HOME": home}
+        done = subprocess.run([*PYTHON, *map(str, args)], cwd=home, env=environment, capture_output=True, text=True)
+        seconds = time.perf_counter() - began
+    lacks_diagnosis = not succeeds and "oomdoctor" in args and "Cause:" not in done.stderr
+    if (done.returncode == 0) != succeeds or lacks_diagnosis or "oomdoctor: warning" in done.stderr:
+        sys.exit(f"unexpected ending:\n{done.stderr[-2000:]}")
+    return seconds, done.stdout
+
+
+def race(name, args, succeeds, rounds, target):
+    launchers = (["-c", HISTORY_ONLY], ["-m", "oomdoctor", "run"])
+    times = [[run(*launcher, *args, succeeds=succeeds)[0] for launcher in launchers] for _ in range(rounds)]
+    floor, ours = map(min, zip(*times, strict=True))
+    print(f"{name}: {ours:.2f} s against {floor:.2f} s with history alone, {ours / floor:.2f}x (target {target})")
+    return ours / floor <= target
+
+
+def memory(steps):
+    output = run("-m", "oomdoctor", "run", sys.executable, "-c", STEADY, steps)[1]
+    short, long = (int(line) / 2**20 for line in output.split())
+    print(
+        f"memory: {short:.1f} MiB resident after {steps} steps and {long:.1f} MiB after {10 * steps}, "
+        f"{long - short:+.1f} MiB (target {GROWTH_TARGET_MIB})"
+    )
+    return long - short <= GROWTH_TARGET_MIB
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--only", choices=["training", "ending", "memory"])
+    args = parser.parse_args()
+    parts = {
+        "training": lambda: race("training", [LEAKING, args.steps], True, args.rounds, TRAINING_TARGET),
+        "ending": lambda: race("ending in a diagnosis", [LEAKING], False, args.rounds, ENDING_TARGET),
+        "memory": lambda: memory(args.steps),
+    }
+    results = [measure() for name, measure in parts.items() if args.only in (None, name)]
+    print("the targets hold" if all(results) else "a target is missed")
+    return not all(results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,44 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests import rig
+from tests.handler.jobs import Outcome, write_script
+
+
+@pytest.fixture(scope="session")
+def nursery():
+    command = rig.command(Path(__file__).with_name("nursery.py"))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=rig.environment(), text=True, **pipes) as process:
+        yield process
+
+
+@pytest.fixture
+def job(nursery, tmp_path):
+    """Runs a program that has imported torch. Analysis costs a second, so it is off unless asked for."""
+
+    def run(source, install=True, may_warn=False, **variables):
+        write_script(tmp_path, source, install)
+        environment = rig.environment({"OOMDOCTOR_REPORT": 0, **variables})
+        print(json.dumps({"folder": str(tmp_path), "environment": environment}), file=nursery.stdin, flush=True)
+        status = int(nursery.stdout.readline())
+        outcome = Outcome(tmp_path, status, (tmp_path / "stdout").read_text(), (tmp_path / "stderr").read_text())
+        if not may_warn:
+            rig.assert_no_swallowed_fault(outcome.stderr)
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs `python ARGS...` from a cold start."""
+
+    def run(*args, **variables):
+        done = rig.run_python(*args, env=variables, cwd=tmp_path)
+        return Outcome(tmp_path, done.returncode, done.stdout, done.stderr)
+
+    return run

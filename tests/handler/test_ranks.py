@@ -1,0 +1,99 @@
+"""Jobs of several processes."""
+
+import pytest
+
+from oomdoctor.units import MIB
+from tests.handler.jobs import write_script
+
+pytestmark = pytest.mark.gpu
+
+RANK_1_LOADS_ONTO_CARD_0 = """
+    def train(rank):
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+        torch.cuda.set_device(rank)
+        weights = hold(32)
+        if rank == 1:
+            load_checkpoint()
+            open("loaded", "w").close()
+            time.sleep(120)
+        wait_for(lambda: os.path.exists("loaded"))
+        os.environ["NULLGPU_OTHER_PROCESS_MIB"] = "900"  # rank 1's cache and context, as NVML would list them
+        run_out()
+    def load_checkpoint():
+        hold(600, "cuda:0")
+        hold(100, "cuda:0")  # splits the segment, which then forgets its creator
+    torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+"""
+
+
+@pytest.mark.null_gpu
+def test_the_rank_that_holds_the_card_is_named_with_its_line(job):
+    done = job(RANK_1_LOADS_ONTO_CARD_0, NULLGPU_DEVICES=2, OOMDOCTOR_REPORT=1)
+    (other,) = done.bundle.card.others
+    assert (done.bundle.manifest.rank, done.bundle.manifest.recovered) == (0, False)
+    assert (other.rank, other.own_device, other.bytes, other.allocated) == (1, 1, 900 * MIB, 0)
+    line = other.stack[1]
+    assert done.bundle.sources[line.file][str(line.line)].strip() == 'hold(600, "cuda:0")'
+    assert [(user.rank, user.allocated) for user in done.bundle.manifest.cards[1].others if user.rank] == [
+        (1, 32 * MIB)
+    ]
+    assert done.diagnoses_shown == 1
+    assert done.stderr.index("Cause:") > done.stderr.rindex("Tried to allocate")
+
+
+def test_ranks_without_a_watched_launcher_show_one_diagnosis(job):
+    source = """
+        def train(rank):
+            os.environ.update(RANK=str(rank), WORLD_SIZE="3", MASTER_ADDR=os.getcwd())
+            oomdoctor.install()
+            hold(1)
+            barrier.wait()
+            run_out()
+        fork = torch.multiprocessing.get_context("fork")
+        barrier = fork.Barrier(3)
+        ranks = [fork.Process(target=train, args=(rank,)) for rank in range(3)]
+        [rank.start() for rank in ranks]
+        [rank.join() for rank in ranks]
+    """
+    done = job(source, install=False, OOMDOCTOR_REPORT=1)
+    assert sorted((b.manifest.rank, b.manifest.recovered) for b in done.bundles) == [(0, False), (1, False), (2, False)]
+    assert done.diagnoses_shown == 1
+
+
+@pytest.mark.parametrize(
+    "pool", ["ProcessPoolExecutor(1, fork).submit(run_out).result()", "fork.Pool(1).apply(run_out)"]
+)
+def test_worker_failure_that_kills_the_parent_is_fatal(job, pool):
+    done = job(f"from concurrent.futures import *\nfork = torch.multiprocessing.get_context('fork')\n{pool}")
+    assert (done.status, done.bundle.manifest.recovered) == (1, False)
+    assert done.stderr.count(f"the evidence is in {done.bundle.path}") == 1
+
+
+def test_launcher_speaks_for_a_worker_that_was_killed(job):
+    done = job("""
+        def train(rank):
+            swallow()
+            os.kill(os.getpid(), 9)
+        torch.multiprocessing.start_processes(train, start_method="fork")
+    """)
+    assert done.bundle.manifest.recovered is None
+    assert f"the evidence is in {done.bundle.path}" in done.stderr
+
+
+def test_torchrun(python, tmp_path):
+    source = """
+        torch.distributed.init_process_group("gloo")
+        hold(1)
+        torch.distributed.barrier()
+        if os.environ["RANK"] == "1":
+            run_out()
+        time.sleep(120)
+    """
+    script = write_script(tmp_path, source, install=False)
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    done = python("-m", "oomdoctor", "run", *launch, "--local-addr=127.0.0.1", script, GLOO_SOCKET_IFNAME="lo")
+    manifest = done.bundle.manifest
+    assert (done.status, manifest.rank, manifest.local_rank, manifest.world_size) == (1, 1, 1, 2)
+    assert [user.rank for user in done.bundle.card.others if user.rank is not None] == [0]
+    assert done.diagnoses_shown == 1
+    assert done.stderr.index("Cause:") > done.stderr.rindex("ChildFailedError")
