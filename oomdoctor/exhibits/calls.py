@@ -5,7 +5,7 @@ from heapq import nlargest
 from oomdoctor.analysis.stack_graph import ROOT, StackGraph
 from oomdoctor.exhibits.sites import shown_file
 from oomdoctor.model.exhibits import Call
-from oomdoctor.model.frames import is_user
+from oomdoctor.model.frames import remoteness
 
 MAX_CALLS = 3000
 MAX_DEPTH = 250
@@ -29,7 +29,7 @@ def largest_calls(stack_graph: StackGraph) -> list[Call]:
         if depths[node] <= MAX_DEPTH:
             frame, rows[node] = graph.nodes[node]["frame"], len(calls)
             name = frame.function[:MAX_NAME]
-            calls.append(Call(rows[caller], shown_file(frame), frame.line, name, is_user(frame), sizes[node]))
+            calls.append(Call(rows[caller], shown_file(frame), frame.line, name, remoteness(frame), sizes[node]))
     if stackless := graph.nodes[ROOT]["own_bytes"]:
-        calls.append(Call(-1, "", 0, "", False, stackless))
+        calls.append(Call(-1, "", 0, "", 2, stackless))
     return calls

@@ -62,7 +62,8 @@ class Call(NamedTuple):
     """Empty for allocations with no recorded stack."""
     line: int
     function: str
-    is_user: bool
+    remoteness: int
+    """As `frames.remoteness` gives it: 0 for the user's code, 1 for a package, 2 for torch and Python."""
     bytes: int
 
 

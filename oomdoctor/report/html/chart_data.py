@@ -57,7 +57,7 @@ def flame_data(diagnosis: Diagnosis, calls: list[Call]) -> list[list[Any]]:
 
 def flame_roles(diagnosis: Diagnosis, calls: list[Call]) -> list[tuple[str, str]]:
     """The flame graph's legend."""
-    is_installed = not any(call.is_user for call in calls)
+    is_installed = _is_installed(calls)
     names = {
         "blamed": "the line named above",
         "user": "installed packages" if is_installed else "your code",
@@ -68,16 +68,16 @@ def flame_roles(diagnosis: Diagnosis, calls: list[Call]) -> list[tuple[str, str]
 
 
 def _roles(diagnosis: Diagnosis, calls: list[Call]) -> list[str]:
-    """A program that is itself installed as a package has no frame of the user's. Then all but PyTorch's stand out."""
-    blamed, is_installed = _blamed_place(diagnosis), not any(call.is_user for call in calls)
+    blamed, prominent = _blamed_place(diagnosis), 1 if _is_installed(calls) else 0
+    return [
+        "blamed" if (call.file, call.line) == blamed else "user" if call.remoteness == prominent else "library"
+        for call in calls
+    ]
 
-    def role(call: Call) -> str:
-        if (call.file, call.line) == blamed:
-            return "blamed"
-        in_package = "/" in call.file and not call.file.startswith("torch/")
-        return "user" if call.is_user or (is_installed and in_package) else "library"
 
-    return [role(call) for call in calls]
+def _is_installed(calls: list[Call]) -> bool:
+    """Whether the program is itself a package, so that no frame counts as the user's."""
+    return all(call.remoteness for call in calls)
 
 
 def _is_near_a_ceiling(diagnosis: Diagnosis, timeline: Timeline) -> bool:
