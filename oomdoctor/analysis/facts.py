@@ -78,8 +78,7 @@ class Facts:
 
     @cached_property
     def survivors(self) -> Survivors:
-        passes = self.history.alive & self.history.made_for(Purpose.FORWARD)
-        return find_survivors(self.history, self.iterations, self.live.in_abandoned_graphs(passes))
+        return find_survivors(self.history, self.iterations, self.live)
 
     @cached_property
     def leftovers(self) -> list[Leftover]:

@@ -33,7 +33,7 @@ class KeepingLine:
             return None
         start, stop = self.value
         value = f"({self.source[start:stop]})" if self.needs_brackets else self.source[start:stop]
-        if value.endswith(".detach()"):
+        if ".detach()" in value:
             method = method.removeprefix("detach().")
         return f"{self.source[:start]}{value}.{method}(){self.source[stop:]}"
 

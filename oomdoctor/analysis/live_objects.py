@@ -61,6 +61,12 @@ class LiveObjects:
         addresses = [address for holder in holders for address in holder.addresses]
         return np.logical_and(self._lifetimes.died == NEVER, np.isin(self._lifetimes.address, addresses))
 
+    def kin_of(self, rows: Mask, candidates: Mask) -> Mask:
+        """Of `candidates`, those that the main holder of `rows` holds too."""
+        main = self.main_holder(rows) if candidates.any() else None
+        holders = self.holders(rows | candidates) if main else []
+        return candidates & self.held_by(holder for holder in holders if main and holder.path == main.path)
+
     def in_abandoned_graphs(self, rows: Mask) -> Mask:
         """Of `rows`, those in a graph that one variable alone keeps, which no code reads again."""
         graphs = (holder for holder in self.holders(rows) if holder.through_graph and holder.read_again is False)

@@ -61,10 +61,12 @@ def find_piles(history: History, iterations: Iterations, survivors: Survivors, l
         rising = np.bincount(lifetimes.stack, lifetimes.size * (part & survivors.rising), len(history.calls.frames))
         trends = [trend for trend in survivors.trends if 2 * rising[trend.stack] > trend.bytes]
         size = int(lifetimes.size[part].sum())
-        if 2 * sum(trend.bytes for trend in trends) < size:
-            trends = []
-        born_in = len(np.unique(iterations.number(lifetimes.born[part])))
-        return Pile(part, size, trends, trends[0].iterations if trends else born_in, live.main_holder(part))
+        if not trends or 2 * rising.sum() < size:
+            born_in = len(np.unique(iterations.number(lifetimes.born[part])))
+            return Pile(part, size, [], born_in, live.main_holder(part))
+        # Blocks with no stack, from before the recording, stand for more iterations of the same.
+        count = round(trends[0].iterations * max(1.0, rising.sum() / sum(trend.bytes for trend in trends)))
+        return Pile(part, size, trends, count, live.main_holder(part))
 
     rest = rows & ~graphs
     return Piles(pile(graphs), pile(rest & survivors.rising), pile(rest & ~survivors.rising), known is not None)

@@ -8,6 +8,7 @@ from oomdoctor.analysis.head_count import inferred_trends
 from oomdoctor.analysis.history import History
 from oomdoctor.analysis.iterations import Iterations
 from oomdoctor.analysis.lifetimes import BEFORE_HISTORY
+from oomdoctor.analysis.live_objects import LiveObjects
 from oomdoctor.analysis.purposes import SET_UP, Purpose
 from oomdoctor.analysis.trends import Trend, observed_trends
 from oomdoctor.model.snapshot import Mask
@@ -28,8 +29,7 @@ class Survivors:
     """Largest first."""
 
 
-def find_survivors(history: History, iterations: Iterations, abandoned: Mask) -> Survivors:
-    """`abandoned` is what the program's references show to be in graphs that nothing will use."""
+def find_survivors(history: History, iterations: Iterations, live: LiveObjects) -> Survivors:
     lifetimes = history.lifetimes
     started = iterations.start_of(len(iterations))
     old = history.alive & (lifetimes.born < started) & (len(iterations) > 0)
@@ -41,6 +41,9 @@ def find_survivors(history: History, iterations: Iterations, abandoned: Mask) ->
     untraced = history.alive & (lifetimes.born == BEFORE_HISTORY) & ~rising
     inferred, piled = inferred_trends(history, iterations, untraced)
     rising |= piled
+    # Blocks older than the recording have no stack, but the same variable holds them.
+    rising |= live.kin_of(rising, untraced & history.made_for(Purpose.NO_FRAMES) & live.with_role("tensor", "saved"))
+    abandoned = live.in_abandoned_graphs(history.alive & history.made_for(Purpose.FORWARD))
 
     working = ~history.made_for(*SET_UP, Purpose.KV_CACHE) & ~history.weights
     once = old & ~in_loop & working & history.made_for(Purpose.DIRECT, Purpose.FORWARD)

@@ -48,9 +48,10 @@ def judge(facts: Facts) -> Judgement:
         verdicts.insert(0, _unknown(facts))
     elif facts.failure and not leaders:
         verdicts.insert(0, capacity.judge(facts, verdicts))
-    elif len(leaders) > 1 and leaders[1].weight >= _RIVAL_SHARE * leaders[0].weight:
-        winner = leaders[0].finding
-        winner.confidence = "medium" if winner.confidence == "high" else winner.confidence
+    has_rival = len(leaders) > 1 and leaders[1].weight >= _RIVAL_SHARE * leaders[0].weight
+    for verdict in verdicts[0 if has_rival else 1 :]:
+        if verdict.finding.confidence == "high":
+            verdict.finding.confidence = "medium"
     return Judgement(verdicts, [result for result in results if isinstance(result, RuledOut)])
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.layers import Layers, find_layers
 from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.causes import thresholds
 from oomdoctor.causes.verdict import Verdict
@@ -15,9 +16,11 @@ from oomdoctor.model.diagnosis import Fix
 from oomdoctor.model.frames import library_path
 from oomdoctor.model.snapshot import Mask
 
-_MIN_LAYERS = 4  # With fewer, checkpointing has little to drop.
+_MIN_LAYERS = 4  # So many layers' results are alive at once only if a graph keeps them.
+_MIN_GAIN = 1.5  # Checkpointing each block must drop at least a third of what the blocks keep.
 _SMALLEST_SCALE = 1 / 64
 _CHECKPOINT = "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)"
+_CHECKPOINT_GROUPS = "x = checkpoint_sequential(layers, len(layers) // {group}, x, use_reentrant=False)"
 _AUTOCAST = 'with torch.autocast("cuda", dtype=torch.bfloat16):'
 _AUTOCAST_SAVING = 0.4  # Matrix products and their inputs halve; norms, softmax and losses stay in float32.
 
@@ -77,7 +80,7 @@ def _no_grad(facts: Facts) -> Fix | None:
     in_eval_mode = bool(models) and not any(model.training for model in models)
     is_inference = facts.phase in ("evaluation", "generation") or (in_eval_mode and not _has_trained_here(facts))
     builds_graph = facts.training.grad_enabled or (
-        facts.training.grad_enabled is None and _layers_kept(facts) >= _MIN_LAYERS
+        facts.training.grad_enabled is None and _layers(facts).count >= _MIN_LAYERS
     )
     if not (is_inference and builds_graph):
         return None
@@ -102,32 +105,33 @@ def _saved_by_forward(facts: Facts) -> Mask:
     return facts.alive_in("activations") & facts.history.in_model
 
 
-def _layers_kept(facts: Facts) -> int:
-    """How many layers' activations are alive: the commonest number of live blocks that a stack has."""
-    counts = np.bincount(facts.lifetimes.stack[_saved_by_forward(facts)])
-    return int(np.median(counts[counts > 1])) if (counts > 1).any() else 0
+def _layers(facts: Facts) -> Layers:
+    rows = _saved_by_forward(facts)
+    return find_layers(facts.lifetimes.stack[rows], facts.lifetimes.size[rows])
 
 
 def _checkpointing(facts: Facts, verdict: Verdict, libraries: Libraries) -> Fix | None:
-    layers = _layers_kept(facts)
+    layers = _layers(facts)
     idle = any(model.checkpointing_idle for model in facts.training.models)
     is_on = any(model.checkpointing for model in facts.training.models) or _runs_checkpointed(facts)
-    if (is_on and not idle) or (not idle and (layers < _MIN_LAYERS or facts.phase in ("evaluation", "generation"))):
+    if not layers.count or (not idle and (is_on or facts.phase in ("evaluation", "generation"))):
         return None
-    sizes = facts.lifetimes.size[_saved_by_forward(facts)]
-    layers = max(layers, 1)
     # What stays is one input for each checkpointed part. Where a layer keeps little else, group the layers.
-    one_input = int(np.median(sizes)) if len(sizes) else 0
-    group = max(1, round(math.sqrt(layers))) if sizes.sum() < _MIN_LAYERS * layers * one_input and not idle else 1
-    saves = max(0, int(sizes.sum() - sizes.max(initial=0)) - one_input * math.ceil(layers / group))
-    enough = _is_enough_scaled(facts, (saves - group * sizes.sum() / layers) / _batch_bytes(facts))
+    keeps_little_else = layers.bytes < _MIN_GAIN * layers.count * layers.input_bytes
+    group = round(math.sqrt(layers.count)) if keeps_little_else and not idle else 1
+    saves = layers.bytes - layers.input_bytes * math.ceil(layers.count / group)
+    if saves <= 0:
+        return None
+    recomputed = group * layers.bytes / layers.count
+    enough = _is_enough_scaled(facts, max(0.0, saves - recomputed) / _batch_bytes(facts))
     if idle:
         text = "Checkpointing is on, but the model is in eval mode, where it does nothing. Call `model.train()`."
         return Fix(id="checkpointing", text=text, saves=saves, enough=enough, code="model.train()")
     unit, made = "each block" if group == 1 else f"every {group} layers", at(verdict.finding, " made at ")
+    by_hand = _CHECKPOINT if group == 1 else _CHECKPOINT_GROUPS.format(group=group)
     text = f"Checkpoint {unit} of the model, so that backward recomputes the activations{made}."
     return Fix(
-        id="checkpointing", text=text, saves=saves, enough=enough, code=libraries.switch("checkpointing") or _CHECKPOINT
+        id="checkpointing", text=text, saves=saves, enough=enough, code=libraries.switch("checkpointing") or by_hand
     )
 
 

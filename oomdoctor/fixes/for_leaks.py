@@ -113,4 +113,7 @@ def _steps_an_optimizer(facts: Facts) -> bool:
 
 def _fix(facts: Facts, fix: FixId, text: str, saves: int, code: str | None) -> Fix:
     enough = facts.outlook.is_enough(saves) if facts.failure else None
+    if enough is None and facts.failure and not len(facts.iterations) and facts.survivors.trends:
+        # The history is too short to show an iteration, but the pile proves that many got through beside it.
+        enough = saves >= thresholds.RUNAWAY_SHARE * facts.room.usable or None
     return Fix(id=fix, text=text, saves=saves, enough=enough, code=code)

@@ -21,8 +21,8 @@ def for_oversized_request(facts: Facts, verdict: Verdict, libraries: Libraries) 
     place, size = at(verdict.finding), verdict.finding.bytes or 0
     fixes = [_in_pieces(facts, verdict)]
     if (broadcast := verdict.broadcast) and broadcast.is_a_slip:
-        left, right = broadcast.left, broadcast.right
-        text = f"Give {left.name} {left.shape} and {right.name} {right.shape} the same shape{place}."
+        right, left = sorted((broadcast.left, broadcast.right), key=lambda operand: len(operand.shape))
+        text = f"Give `{left.name}` {left.shape} and `{right.name}` {right.shape} the same shape{place}."
         code = f"{left.name}.reshape({right.name}.shape)"
         return [Fix(id="check_shapes", text=text, saves=size, code=code, changes_results=True), *fixes]
     if verdict.pairs or verdict.broadcast or not (verdict.samples or verdict.earlier_size):
