@@ -149,4 +149,4 @@ def _failure_sentence(firsts: list[Diagnosis]) -> str:
     count = f"{len(failed)} of these {total} ranks" if spared else f"{total} ranks"
     if all(diagnosis.origin.time for diagnosis in fatal):
         return f"{count} ran out of memory. {first} failed first."
-    return f"{count} ran out of memory. The evidence has no times to tell which failed first."
+    return f"{count} ran out of memory, in an unknown order."

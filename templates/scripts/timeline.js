@@ -25,6 +25,7 @@ class Timeline {
     const last = this.root.querySelector('[data-zoom="end"]');
     const start = this.data.detailFrom || this.data.iterations.findLast((_, at, all) => all[at + 2] < this.whole.max);
     last.hidden = !start;
+    if (this.data.iterations.length < 4) last.textContent = "The end";
     last.addEventListener("click", () => this.zoomTo(start, this.whole.max));
     const reset = () => this.zoomTo(this.whole.min, this.whole.max);
     this.root.querySelector('[data-zoom="all"]').addEventListener("click", reset);
@@ -177,8 +178,9 @@ class Timeline {
     const sizes = [reserved[index], ...this.bands.map((band) => band.sizes[index]).reverse()];
     this.cells.forEach((cell, at) => (cell.textContent = formatBytes(sizes[at])));
     const begun = iterations.findLastIndex((start) => start <= moments[index]);
+    const landmark = failures.includes(moments[index]) ? " the failure," : index === this.restingIndex ? " the peak," : "";
     const where = [
-      `${failures.includes(moments[index]) ? "At the failure, event" : "At event"} ${moments[index].toLocaleString("en")}`,
+      `At${landmark} event ${moments[index].toLocaleString("en")}`,
       begun >= 0 && `${iterationStride > 1 ? "about " : ""}iteration ${(begun * iterationStride + 1).toLocaleString("en")}`,
       seconds.length && `${seconds[index].toFixed(2)} s into the record`,
     ];
