@@ -92,7 +92,7 @@ class _Run:
         results = {}
         for candidate in texts:
             if is_hurried and candidate.size <= _PASTED_LOG and not candidate.is_packed:
-                results[candidate] = DiagnoseFile(candidate).result(lambda fraction: None)
+                results[candidate] = DiagnoseFile(candidate).in_this_process()
                 self._advance(candidate, 1.0)
         if texts:
             import_module("oomdoctor.pipeline.results")  # Both sides need it.

@@ -12,8 +12,7 @@ from typing import IO
 from oomdoctor import limits
 from oomdoctor.errors import InputError
 from oomdoctor.model import bundle
-from oomdoctor.pipeline.child import Allowance, Job
-from oomdoctor.pipeline.child.inside import Work
+from oomdoctor.pipeline.child import Allowance, Job, Work
 from oomdoctor.readers import relevance, streams
 from oomdoctor.readers.archives import open_folder
 from oomdoctor.readers.files import InputFile, about, unreadable
@@ -40,10 +39,9 @@ class Candidate:
         """An estimate: what a packed file says of its own size cannot be trusted."""
         return self.size * _USUAL_PACKING if self.is_packed else self.size
 
-    def job(self, work: Work, time_factor: float = 1) -> Job:
+    def job(self, work: Work) -> Job:
         expected_memory = 0 if self.is_text else _USUAL_MEMORY_PER_BYTE * self.content_size
-        allowance = Allowance.for_content(self.content_size)
-        return Job(work, replace(allowance, seconds=allowance.seconds * time_factor), expected_memory)
+        return Job(work, Allowance.for_content(self.content_size), expected_memory)
 
 
 @contextmanager

@@ -14,9 +14,6 @@ from oomdoctor.readers.files import InputFile, about, main_incident
 
 _Result = TypeVar("_Result", bound=BaseModel)
 
-# Such a function may go through the events one by one in Python, several times over.
-_TIME_FACTOR = 4
-
 
 def run_limited(function: Callable[..., _Result], path: PathLike, result_type: type[_Result], *args: Any) -> _Result:
     """Returns `function(incident, *args)` or raises InputError. The function and arguments must be fit for pickling."""
@@ -26,7 +23,7 @@ def run_limited(function: Callable[..., _Result], path: PathLike, result_type: t
     with gathered([file]) as (candidate,):
         if isinstance(candidate, InputError):
             raise candidate
-        (answer,) = child.run_jobs([candidate.job(_Call(candidate, function, args), _TIME_FACTOR)])
+        (answer,) = child.run_jobs([candidate.job(_Call(candidate, function, args))])
     result = child.parse_answer(answer, result_type)
     if isinstance(result, InputError):
         name = candidate.file.name
@@ -40,6 +37,7 @@ class _Call:
     function: Callable[..., BaseModel]
     args: tuple[Any, ...]
 
-    def __call__(self, progress: Callable[[float], None]) -> str:
-        incident = main_incident(load(self.candidate, progress, self.function.__module__))
+    def __call__(self, parent: child.Parent) -> str:
+        incident = main_incident(load(self.candidate, parent.progress, self.function.__module__))
+        parent.file_is_read()
         return self.function(incident, *self.args).model_dump_json(by_alias=True)

@@ -1,15 +1,14 @@
 """The work on one file: read it, join logs to snapshots, and diagnose each incident."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from oomdoctor.errors import InputError
 from oomdoctor.model.incident import Incident
-from oomdoctor.pipeline.child.inside import own_fault
+from oomdoctor.pipeline.child import Parent, own_fault
 from oomdoctor.pipeline.inputs import Candidate
 from oomdoctor.pipeline.loading import load
-from oomdoctor.readers.files import about, joint_digest
+from oomdoctor.readers.files import Item, about, joint_digest
 
 if TYPE_CHECKING:  # Libraries are imported only once the reading is under way.
     from oomdoctor.pipeline.results import Entry, FileResult
@@ -25,11 +24,15 @@ class DiagnoseFile:
     """The failures in the logs that were given with it."""
     only_pair: bool = False
 
-    def __call__(self, progress: Callable[[float], None]) -> str:
-        return self.result(progress).model_dump_json(by_alias=True)
+    def __call__(self, parent: Parent) -> str:
+        items = load(self.candidate, lambda fraction: parent.progress(fraction * _READING_SHARE), SNAPSHOT_ANALYSIS)
+        parent.file_is_read()
+        return self._result(items).model_dump_json(by_alias=True)
 
-    def result(self, progress: Callable[[float], None]) -> "FileResult":
-        items = load(self.candidate, lambda fraction: progress(fraction * _READING_SHARE), SNAPSHOT_ANALYSIS)
+    def in_this_process(self) -> "FileResult":
+        return self._result(load(self.candidate, lambda fraction: None, SNAPSHOT_ANALYSIS))
+
+    def _result(self, items: list[Item]) -> "FileResult":
         from oomdoctor.pipeline.results import FileResult
 
         incidents = [item for item in items if isinstance(item, Incident)]

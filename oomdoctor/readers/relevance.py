@@ -28,7 +28,9 @@ _PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
 _PROMISING = re.compile(
     rf"(?:{re.escape(bundle.SUFFIX)}|\.pickle|snapshot[^./\\]*\.(?:pkl|json|zip)){_PACKED}", re.IGNORECASE
 )
-_PROMISING_MEMBER = re.compile(rb"manifest\.json|snapshot|device_traces|\.pickle|\.oom\.zip")
+_PROMISING_MEMBER = re.compile(
+    "|".join(map(re.escape, [*BUNDLE_MEMBERS, bundle.SUFFIX, "snapshot", ".pickle", "device_traces"])).encode()
+)
 _OWN_REPORT = re.compile(r'\s*(?:\{\s*"schema"\s*:\s*\d+\s*,\s*"cause"|oomdoctor: [^\n]*\bCause: )')
 
 

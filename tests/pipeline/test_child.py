@@ -59,6 +59,10 @@ def test_processor_time_is_limited():
     assert "1 s; OOMDOCTOR_MAX_SECONDS raises it" in str(answer)
 
 
+def test_a_file_that_has_been_read_gets_more_time():
+    assert run_jobs([Job(works.analyse_slowly, Allowance(memory=512 * MIB, seconds=1))]) == [b"1"]
+
+
 def test_waiting_is_limited():
     (answer,) = run_jobs([Job(works.sleep, Allowance(memory=512 * MIB, seconds=0.05))])
 

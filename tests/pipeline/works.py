@@ -9,42 +9,49 @@ from pathlib import Path
 from oomdoctor.errors import InputError
 
 
-def chatter(progress):
+def chatter(parent):
     print("noise", flush=True)
     print("noise", file=sys.stderr, flush=True)
-    progress(0.5)
+    parent.progress(0.5)
     return str(os.getpid())
 
 
-def refuse(progress):
+def refuse(parent):
     raise InputError("no\ngood \x1b")
 
 
-def bug(progress):
+def bug(parent):
     return str(1 / 0)
 
 
-def crash(progress):
+def crash(parent):
     os.abort()
 
 
-def hoard(progress):
+def hoard(parent):
     kept = []
     for _ in range(64):
         kept.append(b"x" * 2**22)
-    sleep(progress)
+    sleep(parent)
 
 
-def spin(progress):
+def spin(parent):
     while True:
         pass
 
 
-def sleep(progress):
+def analyse_slowly(parent):
+    parent.file_is_read()
+    while time.process_time() < 1.3:
+        pass
+    return "1"
+
+
+def sleep(parent):
     time.sleep(600)
 
 
-def flood(progress):
+def flood(parent):
     return "1" * 2**22
 
 
@@ -54,7 +61,7 @@ class Meet:
 
     folder: Path
 
-    def __call__(self, progress):
+    def __call__(self, parent):
         (self.folder / str(os.getpid())).touch()
         while len(os.listdir(self.folder)) < 2:
             time.sleep(0.01)

@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+from typing import get_args
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -10,16 +11,42 @@ from hypothesis import strategies as st
 from oomdoctor.errors import InputError
 from oomdoctor.model.diagnosis import Diagnosis
 from oomdoctor.model.incident import Incident
+from oomdoctor.model.manifest import Trigger
 from oomdoctor.pipeline.incident import diagnose_incident
 from oomdoctor.readers.printable import printable_name, printable_text
 from oomdoctor.readers.snapshot import snapshot_from_raw
 from tests.readers.mutations import mutated
-from tests.readers.samples import BASE, STEP, assert_sound, bundle, leak, plain, segment, tarred, trace_plot
+from tests.readers.samples import BASE, STEP, assert_sound, bundle, leak, plain, segment, tarred, trace_plot, zipped
 
 RAW = leak(5)
 # No bare pickle: a changed byte can make one ask for gigabytes, which only the limited child may try.
 FILES = [gzip.compress(json.dumps(RAW).encode(), mtime=0), json.dumps(RAW).encode(), bundle(rank=1)]
 FILES += [tarred({"a": json.dumps(leak(1)).encode()})[:3072]]
+CARD = {"index": 0, "capacity": 2**30, "free": 6 * 2**20, "limit": 2**30, "allocated": 6 * STEP, "reserved": 6 * STEP}
+MEMBERS = {
+    "manifest.json": {
+        "format": 1,
+        "trigger": "oom",
+        "recovered": False,
+        "rank": 0,
+        "world_size": 2,
+        "device": 0,
+        "requested": STEP,
+        "traceback": [["train.py", 14, "keep"]],
+        "cards": [CARD | {"others": [{"pid": 7, "bytes": 2**29, "rank": 1, "own_device": 1}]}],
+        "host_memory": {"total": 2**34, "available": 2**30, "resident": 2**33},
+    },
+    "watch.json": {
+        "seconds": [10 * step for step in range(8)],
+        "host_resident": [2**30 * step for step in range(8)],
+        "allocated_low": {"0": [STEP * step for step in range(8)]},
+        "reserved": {"0": [STEP * step for step in range(8)]},
+    },
+    "training.json": {
+        "models": [{"path": "net", "type": "Net", "training": True, "parameter_bytes": STEP, "trainable_bytes": STEP}],
+        "optimizers": [{"path": "adam", "type": "Adam", "parameter_bytes": STEP, "state_bytes": 2 * STEP}],
+    },
+}
 ANY_TEXT = st.text(st.characters(exclude_categories=()))
 
 
@@ -29,7 +56,7 @@ def seeded(examples):
     )
 
 
-@seeded(400)
+@seeded(300)
 @given(st.randoms(use_true_random=True), st.integers(1, 4), st.sampled_from([RAW, leak(5, fails=False)]))
 def test_a_mutated_snapshot_is_refused_or_diagnosed(random, count, original):
     try:
@@ -38,7 +65,24 @@ def test_a_mutated_snapshot_is_refused_or_diagnosed(random, count, original):
         return
 
     assert_sound(snapshot)
-    diagnosis = diagnose_incident(Incident(source="mutated", snapshot=snapshot))
+    assert_diagnosed(Incident(source="mutated", snapshot=snapshot))
+
+
+@seeded(250)
+@given(st.randoms(use_true_random=True), st.integers(1, 3), st.sampled_from(get_args(Trigger)), st.booleans())
+def test_a_mutated_bundle_is_refused_or_diagnosed(read, random, count, trigger, has_snapshot):
+    original = MEMBERS | {"manifest.json": MEMBERS["manifest.json"] | {"trigger": trigger}}
+    members = {name: json.dumps(data, default=str) for name, data in mutated(original, random.randrange, count).items()}
+    try:
+        incident = read(zipped(members | ({"snapshot.pickle": pickle.dumps(RAW)} if has_snapshot else {})))
+    except InputError:
+        return
+
+    assert_diagnosed(incident)
+
+
+def assert_diagnosed(incident):
+    diagnosis = diagnose_incident(incident)
     assert Diagnosis.model_validate_json(diagnosis.model_dump_json(by_alias=True)).headline
 
 

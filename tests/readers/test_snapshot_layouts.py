@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from oomdoctor.errors import InputError
@@ -71,6 +73,10 @@ def test_the_order_of_segments_and_unknown_keys_change_nothing():
         record["forward_frames"] = ["File x, line 1"]
 
     assert plain(snapshot_from_raw(raw)) == plain(snapshot_from_raw(leak()))
+
+
+def test_frames_that_have_lost_their_sharing_give_the_same_stacks():
+    assert plain(snapshot_from_raw(json.loads(json.dumps(leak())))) == plain(snapshot_from_raw(leak()))
 
 
 def test_an_unknown_action_holds_its_place_and_nothing_else():

@@ -5,8 +5,8 @@ JSON comes back, and a child's death is one more refusal.
 """
 
 from oomdoctor.pipeline.child.allowance import Allowance, usable_cores
-from oomdoctor.pipeline.child.inside import Job
+from oomdoctor.pipeline.child.inside import Job, Parent, Work, own_fault
 from oomdoctor.pipeline.child.launchers import can_fork
 from oomdoctor.pipeline.child.supervisor import parse_answer, run_jobs
 
-__all__ = ["Allowance", "Job", "can_fork", "parse_answer", "run_jobs", "usable_cores"]
+__all__ = ["Allowance", "Job", "Parent", "Work", "can_fork", "own_fault", "parse_answer", "run_jobs", "usable_cores"]

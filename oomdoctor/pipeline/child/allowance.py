@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oomdoctor import limits
 from oomdoctor.errors import InputError
@@ -12,6 +12,8 @@ from oomdoctor.units import GIB, MIB, format_bytes
 # A child is judged by its processor time, so that a busy machine or a slow disk refuses no sound file.
 # The clock only ends one that waits for ever.
 _CLOCK_PER_PROCESSOR_SECOND = 12
+# Reading is where a crafted file hangs, so its time is short. Replaying a file that has proved sound may take longer.
+_ANALYSIS_FACTOR = 6
 _SHARE_OF_MACHINE = 0.75
 
 
@@ -28,13 +30,16 @@ class Allowance:
         memory = min(base + limits.MEMORY_PER_BYTE.value * size, max(base, usable_memory()))
         return cls(memory, limits.SECONDS.value + limits.SECONDS_PER_GIB.value * size / GIB)
 
+    def for_analysis(self) -> "Allowance":
+        return replace(self, seconds=self.seconds * _ANALYSIS_FACTOR)
+
     @property
     def clock_seconds(self) -> float:
         return self.seconds * _CLOCK_PER_PROCESSOR_SECOND
 
     def out_of_time(self) -> InputError:
         return InputError(
-            "it takes far longer to read than a sound file of its size "
+            "it takes far longer than a sound file of its size "
             f"(the limit is {self.seconds:.0f} s; {limits.SECONDS.variable} raises it)"
         )
 

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import gc
-import math
 import os
 import pickle
 import signal
@@ -15,13 +14,41 @@ from typing import BinaryIO, NoReturn
 
 from oomdoctor.errors import InputError
 from oomdoctor.pipeline.child.allowance import Allowance
+from oomdoctor.pipeline.child.kernel import KernelLimits
 
 # Control characters, since a start-up hook of a fresh interpreter may print lines of its own to the same pipe.
-PROGRESS, RESULT, REFUSAL, OUT_OF_MEMORY = b"\x01", b"\x02", b"\x03", b"\x04"
+PROGRESS, RESULT, REFUSAL, OUT_OF_MEMORY, FILE_IS_READ = b"\x01", b"\x02", b"\x03", b"\x04", b"\x05"
 _PROGRESS_STEP = 0.01
 
-Work = Callable[[Callable[[float], None]], str]
-"""Takes a function to tell its progress to, and returns one line of JSON. It must be fit for pickling."""
+
+class Parent:
+    """What the work can tell the parent process."""
+
+    def __init__(self, output: BinaryIO, allowance: Allowance, kernel: KernelLimits | None) -> None:
+        self._output = output
+        self._allowance = allowance
+        self._kernel = kernel
+        self._told = 0.0
+        if kernel:
+            kernel.impose(allowance)
+
+    def progress(self, fraction: float) -> None:
+        if fraction >= self._told + _PROGRESS_STEP:
+            self._told = fraction
+            self.send(PROGRESS, f"{fraction:.3f}")
+
+    def file_is_read(self) -> None:
+        self.send(FILE_IS_READ, "")
+        if self._kernel:
+            self._kernel.impose(self._allowance.for_analysis())
+
+    def send(self, tag: bytes, line: str) -> None:
+        self._output.write(b"\n" + tag + line.replace("\n", " ").encode(errors="replace") + b"\n")
+        self._output.flush()
+
+
+Work = Callable[[Parent], str]
+"""Returns one line of JSON. It must be fit for pickling."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +75,11 @@ def serve(job: Job, channel: int, limits_itself: bool = True) -> NoReturn:
     """Exits with no clean-up: freeing a snapshot's objects is slow, and a fork must not run its parent's hooks."""
     try:
         _detach()
-        if limits_itself:
-            _limit(job.allowance)
         with open(channel, "wb") as output:
-            answer = _answer(job.work, output)
+            parent = Parent(output, job.allowance, KernelLimits() if limits_itself else None)
+            answer = _answer(job.work, parent)
             _reap_helpers()
-            _send(output, *answer)
+            parent.send(*answer)
     finally:
         os._exit(0)
 
@@ -73,35 +99,9 @@ def _detach() -> None:
     sys.stdout = sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
 
 
-def _limit(allowance: Allowance) -> None:
-    if sys.platform != "linux":
-        return
-    import resource
-
-    with open("/proc/self/statm") as file:
-        inherited = int(file.read().split()[0]) * resource.getpagesize()
-    signal.signal(signal.SIGXCPU, signal.SIG_DFL)
-    wanted = {
-        resource.RLIMIT_AS: inherited + allowance.memory,
-        resource.RLIMIT_CPU: math.ceil(allowance.seconds),
-        resource.RLIMIT_CORE: 0,
-    }
-    for kind, amount in wanted.items():
-        soft, hard = resource.getrlimit(kind)
-        resource.setrlimit(kind, (amount if soft == resource.RLIM_INFINITY else min(amount, soft), hard))
-
-
-def _answer(work: Work, output: BinaryIO) -> tuple[bytes, str]:
-    told = 0.0
-
-    def tell_progress(fraction: float) -> None:
-        nonlocal told
-        if fraction >= told + _PROGRESS_STEP:
-            told = fraction
-            _send(output, PROGRESS, f"{fraction:.3f}")
-
+def _answer(work: Work, parent: Parent) -> tuple[bytes, str]:
     try:
-        return RESULT, work(tell_progress)
+        return RESULT, work(parent)
     except InputError as error:
         return REFUSAL, str(error)
     except MemoryError:
@@ -132,8 +132,3 @@ def own_fault(error: Exception) -> InputError:
 
 def _is_debugging() -> bool:
     return os.environ.get("OOMDOCTOR_DEBUG", "") not in ("", "0")
-
-
-def _send(output: BinaryIO, tag: bytes, line: str) -> None:
-    output.write(b"\n" + tag + line.replace("\n", " ").encode(errors="replace") + b"\n")
-    output.flush()

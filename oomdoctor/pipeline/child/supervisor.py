@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from oomdoctor import limits
 from oomdoctor.errors import InputError
 from oomdoctor.pipeline.child import inside, launchers
-from oomdoctor.pipeline.child.allowance import usable_cores, usable_memory
+from oomdoctor.pipeline.child.allowance import Allowance, usable_cores, usable_memory
 from oomdoctor.pipeline.child.inside import Job
 from oomdoctor.readers.printable import printable_name
 from oomdoctor.units import MIB
@@ -55,6 +55,7 @@ def parse_answer(answer: Answer, model: "type[_Model]") -> "_Model | InputError"
 class _Child:
     index: int
     job: Job
+    allowance: Allowance
     started: float = field(default_factory=time.monotonic)
     unread: bytearray = field(default_factory=bytearray)
 
@@ -71,7 +72,7 @@ class _Supervisor:
         while self._waiting and self._has_room_for(self._waiting[0][1]):
             index, job = self._waiting.popleft()
             try:
-                self.running[self._launcher.start(job)] = _Child(index, job)
+                self.running[self._launcher.start(job)] = _Child(index, job, job.allowance)
             except OSError as error:
                 self.answers[index] = InputError(f"no process could be started to read it: {error.strerror}")
 
@@ -108,7 +109,9 @@ class _Supervisor:
             if tag == inside.REFUSAL:
                 return InputError(printable_name(body.decode(errors="replace")))
             if tag == inside.OUT_OF_MEMORY:
-                return child.job.allowance.out_of_memory()
+                return child.allowance.out_of_memory()
+            if tag == inside.FILE_IS_READ:
+                child.allowance = child.job.allowance.for_analysis()
             if tag == inside.PROGRESS:
                 self._progress(child.index, float(body))
         return None
@@ -116,7 +119,7 @@ class _Supervisor:
     def _settle(self, pid: int, answer: Answer | None) -> None:
         child = self.running.pop(pid)
         exit_code = self._launcher.finish(pid)
-        self.answers[child.index] = child.job.allowance.cause_of_death(exit_code) if answer is None else answer
+        self.answers[child.index] = child.allowance.cause_of_death(exit_code) if answer is None else answer
         self._progress(child.index, 1.0)
 
     def end_all(self) -> None:
@@ -125,7 +128,7 @@ class _Supervisor:
 
 
 def _overdraft(pid: int, child: _Child, is_silent: bool) -> InputError | None:
-    allowance = child.job.allowance
+    allowance = child.allowance
     if is_silent and time.monotonic() - child.started > allowance.clock_seconds:
         return allowance.out_of_time()
     if inside.kernel_enforces_limits():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from oomdoctor.model.allocator import SMALL_SEGMENT
 from oomdoctor.model.snapshot import NO_STACK, Blocks, BlockState, Codes, Segments
 from oomdoctor.readers.snapshot.fields import (
     PoolNumbers,
@@ -17,7 +18,6 @@ from oomdoctor.readers.snapshot.fields import (
     values_of,
 )
 from oomdoctor.readers.snapshot.stacks import StackTable
-from oomdoctor.units import MIB
 
 _STATES = {
     "active_allocated": BlockState.ALLOCATED,
@@ -25,7 +25,6 @@ _STATES = {
     "active_awaiting_free": BlockState.PENDING_FREE,  # the name in PyTorch's documentation
     "inactive": BlockState.INACTIVE,
 }
-_SMALL_SEGMENT = 2 * MIB
 
 
 def read_segments(raw: list[Raw], stacks: StackTable, pools: PoolNumbers) -> tuple[Segments, Blocks]:
@@ -49,7 +48,7 @@ def read_segments(raw: list[Raw], stacks: StackTable, pools: PoolNumbers) -> tup
 
 def _is_small(segment: Raw) -> bool:
     kind = segment.get("segment_type")
-    return bool(segment["total_size"] == _SMALL_SEGMENT if kind is None else kind == "small")
+    return bool(segment["total_size"] == SMALL_SEGMENT if kind is None else kind == "small")
 
 
 def _read_blocks(raw_segments: list[Raw], segments: Segments, stacks: StackTable) -> Blocks:

@@ -17,14 +17,17 @@ _LAST_LINE = 2**31 - 1  # A C++ frame may hold an offset here, and a database's 
 
 
 class StackTable:
-    """In a pickle equal frames are one object, so a stack is known by its frames' identities, with no look inside."""
+    """In a pickle equal frames are one object, so a stack is known by its frames' identities, with no look inside.
+
+    An identity means something only while its object lives, so a table must not outlast its raw snapshot.
+    """
 
     def __init__(self) -> None:
         self.stacks: list[Stack] = [()]
         self._by_value: dict[Stack, int] = {(): NO_STACK}
         self._by_identities: dict[bytes, int] = {b"": NO_STACK}
-        self._frames: dict[int, Frame] = {}
-        self._kept: list[Any] = []  # An identity means something only while its object lives.
+        self._frames_by_value: dict[tuple[Any, ...], Frame] = {}
+        self._frames_by_identity: dict[int, Frame] = {}
 
     def column(self, frame_lists: Sequence[Any]) -> Ints:
         if set(map(type, frame_lists)) != {list}:
@@ -38,21 +41,22 @@ class StackTable:
     def _number(self, key: bytes, frames: list[Any]) -> int:
         number = self._by_identities.get(key)
         if number is None:
-            stack = tuple([self._frames.get(id(frame)) or self._new_frame(frame) for frame in frames])
+            stack = tuple([self._frames_by_identity.get(id(frame)) or self._frame(frame) for frame in frames])
             number = self._by_identities[key] = self._by_value.setdefault(stack, len(self.stacks))
             if number == len(self.stacks):
                 self.stacks.append(stack)
         return number
 
-    def _new_frame(self, raw: Any) -> Frame:
+    def _frame(self, raw: Any) -> Frame:
         if not isinstance(raw, dict):
             raise damaged("a frame is not a dictionary")
-        file, line, function = raw.get("filename") or "", raw.get("line") or 0, raw.get("name") or ""
-        if not (isinstance(file, str) and isinstance(function, str) and isinstance(line, int | float)):
+        file, line, function = value = raw.get("filename") or "", raw.get("line") or 0, raw.get("name") or ""
+        if not (isinstance(file, str) and isinstance(function, str) and isinstance(line, (int, float))):
             raise damaged("a frame's file name, line or function has the wrong type")
-        frame = Frame(printable_name(file), int(line) if 0 <= line <= _LAST_LINE else 0, printable_name(function))
-        self._frames[id(raw)] = frame
-        self._kept.append(raw)
+        frame = self._frames_by_value.get(value)
+        if frame is None:  # Copies are not remembered by identity: a file that has lost its sharing has millions.
+            frame = Frame(printable_name(file), int(line) if 0 <= line <= _LAST_LINE else 0, printable_name(function))
+            self._frames_by_value[value] = self._frames_by_identity[id(raw)] = frame
         return frame
 
 
