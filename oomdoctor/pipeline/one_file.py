@@ -1,6 +1,7 @@
 """The work on one file: read it, join logs to snapshots, and diagnose each incident."""
 
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 from oomdoctor.errors import InputError
@@ -14,6 +15,8 @@ if TYPE_CHECKING:  # Libraries are imported only once the reading is under way.
     from oomdoctor.pipeline.results import Entry, FileResult
 
 SNAPSHOT_ANALYSIS = "oomdoctor.pipeline.from_snapshot"
+# The years 2001 and 2096. A history's times outside them do not count from the epoch.
+_EARLIEST_CLOCK, _LATEST_CLOCK = 1e9, 4e9
 _READING_SHARE = 0.8  # of the time that a large file takes
 
 
@@ -77,11 +80,14 @@ def _entry(incident: Incident) -> "Entry":
     from oomdoctor.pipeline.incident import diagnose_incident
     from oomdoctor.pipeline.results import Entry
 
+    diagnosis, failed_at = diagnose_incident(incident), _time_of_failure(incident)
+    if diagnosis.origin.time is None and failed_at and _EARLIEST_CLOCK < failed_at < _LATEST_CLOCK:
+        diagnosis.origin.time = datetime.fromtimestamp(failed_at, timezone.utc)
     return Entry(
-        diagnosis=diagnose_incident(incident),
+        diagnosis=diagnosis,
         text=incident.text if _is_log(incident) else None,
         sources=incident.sources if _is_log(incident) else {},
-        failed_at=_time_of_failure(incident),
+        failed_at=failed_at,
         is_bystander=incident.manifest is not None and incident.manifest.trigger == "peer",
     )
 

@@ -2,6 +2,7 @@ import gzip
 import io
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -63,7 +64,10 @@ def test_a_folder_comes_in_order_of_importance(write):
 def test_bare_snapshots_come_in_order_of_failure(write):
     paths = write({"late": pickle.dumps(leak(start_us=2 * 10**15)), "early": SNAPSHOT})
 
-    assert sources(diagnose(paths)) == ["early", "late"]
+    batch = diagnose(paths)
+
+    assert sources(batch) == ["early", "late"]
+    assert [diagnosis.origin.time.year for diagnosis in batch.diagnoses] == [2023, 2033]
 
 
 def test_a_folder_s_other_files_are_passed_over_and_its_bad_ones_reported(write):
@@ -175,6 +179,15 @@ def test_a_bundle_that_was_unpacked_or_packed_again_is_the_same_bundle(write):
 
     assert [[each.origin.rank for each in answer] for answer in answers] == [[5]] * 3
     assert answers[0][0].findings == answers[1][0].findings == answers[2][0].findings
+
+
+def test_no_control_character_reaches_a_diagnosis(write):
+    log = f'Traceback (most recent call last):\n  File "a\x07\x9b.py", line 1, in f\n    x\x08\n\x1b]0;{message()}'
+
+    (diagnosis,) = diagnose(write({"logs.zip": zipped({"\x1b[2J.log": log})})).diagnoses
+
+    assert diagnosis.figures.requested == 20 * MIB
+    assert not re.search(r"\\u00[01]|\\b|\x9b", diagnosis.to_json())
 
 
 def test_one_bad_member_does_not_spoil_an_archive(write):
