@@ -75,7 +75,9 @@ def yield_history_on_request() -> None:
 def attach_observer(observer: Observer) -> bool:
     # Before 2.4 only device 0 gets the observer, and an OOM on any other then raises bad_function_call.
     # Nothing short of that failure reveals it, hence the version test.
-    breaks_other_devices = torch.__version__ < (2, 4) and torch._C._cuda_getDeviceCount() > 1
+    breaks_other_devices = (
+        torch.__version__.startswith(("2.1.", "2.2.", "2.3.")) and torch._C._cuda_getDeviceCount() > 1
+    )
     if backend() != "native" or breaks_other_devices:
         return False
     torch._C._cuda_attach_out_of_memory_observer(observer)
