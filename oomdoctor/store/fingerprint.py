@@ -28,7 +28,7 @@ def fingerprint(diagnosis: Diagnosis) -> str:
     parts = [str(VERSION), diagnosis.cause]
     if site := _guilty_site(diagnosis):
         # One caller tells training from validation. Those further out vary with the launcher.
-        parts += [_name(location) for location in (site, *site.callers[:1])]
+        parts += [f"{location.function} in {_file(location)}" for location in (site, *site.callers[:1])]
         if site.source and diagnosis.cause in _CAUSES_OF_ONE_STATEMENT:
             parts.append(_COMMENTS_NUMBERS_AND_SPACE.sub("", site.source))
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:16]
@@ -37,13 +37,14 @@ def fingerprint(diagnosis: Diagnosis) -> str:
 def place(diagnosis: Diagnosis) -> str | None:
     """The code that a group is named after."""
     site = _guilty_site(diagnosis)
-    return _name(site) if site else None
+    if site is None:
+        return None
+    return f"{site.function}() in {_file(site)}" if site.function.isidentifier() else _file(site)
 
 
 def _guilty_site(diagnosis: Diagnosis) -> Site | None:
     return None if diagnosis.cause in _CAUSES_WITHOUT_CODE else leading_site(diagnosis)
 
 
-def _name(location: Location) -> str:
-    file = "a notebook" if _NOTEBOOK_CELL.search(location.file) else base_name(location.file)
-    return f"{location.function} in {file}"
+def _file(location: Location) -> str:
+    return "a notebook" if _NOTEBOOK_CELL.search(location.file) else base_name(location.file)

@@ -74,6 +74,8 @@ def find(database: Database, *, resolved: bool | None, cause: Cause | None, offs
         conditions.append((_STATE == "resolved") if resolved else (_STATE != "resolved"))
     if cause:
         conditions.append(groups.c.cause == cause)
+    elif resolved is False:
+        conditions.append(groups.c.cause != "none")  # Healthy runs are no open problem.
     newest_first = (groups.c.last_seen.desc(), groups.c.id.desc())
     page = select(groups.c.id).where(*conditions).order_by(*newest_first).offset(offset).limit(limit)
     return _fetch(database, _described().where(groups.c.id.in_(page.correlate(None))).order_by(*newest_first))

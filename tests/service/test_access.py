@@ -5,6 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from oomdoctor.cli.main import main
+from oomdoctor.service import api
+from oomdoctor.service.pages import browse, rendering, reports, sign_in
 from oomdoctor.store import tokens
 from tests.service.evidence import log
 
@@ -16,9 +18,6 @@ def bearer(secret):
 
 
 def guarded_routes():
-    from oomdoctor.service import api
-    from oomdoctor.service.pages import browse, rendering, reports, sign_in
-
     routes = [route for part in (api, browse, rendering, reports, sign_in) for route in part.router.routes]
     return [(method, route.path) for route in routes for method in route.methods if route.path not in PUBLIC]
 

@@ -63,7 +63,7 @@ def test_a_group_has_its_count_dates_and_trend(database):
     (group,) = every(database)
     assert (group.incidents, group.first_seen, group.last_seen) == (4, times[0], times[-1])
     assert group.trend == [0] * 11 + [2, 0, 1]
-    assert (group.place, group.fingerprint_version) == ("step in train.py", 1)
+    assert (group.place, group.fingerprint_version) == ("step() in train.py", 1)
 
     with database.writing() as connection:
         incidents.remove(connection, ids[0])
@@ -81,3 +81,8 @@ def test_a_resolved_group_reopens_only_for_a_later_incident(database):
 
     incidents.save(database, [diagnosis("again")])
     assert [group.state for group in every(database, resolved=False)] == ["reopened"]
+
+
+def test_healthy_runs_are_no_open_problem(database):
+    incidents.save(database, [diagnosis(cause="none")])
+    assert (len(every(database)), len(every(database, resolved=False))) == (1, 0)

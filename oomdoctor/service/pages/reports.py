@@ -8,6 +8,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from oomdoctor.model.diagnosis import Diagnosis
 from oomdoctor.model.vocabulary import Outcome
 from oomdoctor.report.html import Link, content_security_policy, render_diff_html, render_html, render_job_html
+from oomdoctor.report.job import job_of
 from oomdoctor.service import api
 from oomdoctor.service.access import MAY_CHANGE, MAY_READ, Visitor
 from oomdoctor.service.context import TheService
@@ -79,11 +80,18 @@ def job_page(service: TheService, job: Annotated[str, Query(min_length=1)], proj
     lead = found(next(iter(members), None), "job")
     members.sort(key=lambda member: (get_args(Outcome).index(member.outcome), member.occurred_at))
     links = [*_NAVIGATION, ("This job's incidents", job_link(lead).replace("/jobs", "/incidents", 1))]
-    return _report(render_job_html([_load(database, member.id) for member in members], links))
+    return _report(render_job_html(_job_diagnoses(database, [member.id for member in members]), links))
 
 
-def _load(database: Database, incident_id: str) -> Diagnosis:
-    return found(incidents.load(database, incident_id), "incident")
+def _job_diagnoses(database: Database, ids: list[str]) -> list[Diagnosis]:
+    """Exhibits are large, and of ranks that ended alike only the first is drawn."""
+    plain = [_load(database, incident_id, exhibits=False) for incident_id in ids]
+    drawn = {id(group.diagnosis) for group in job_of(plain).groups}
+    return [_load(database, key) if id(one) in drawn else one for key, one in zip(ids, plain, strict=True)]
+
+
+def _load(database: Database, incident_id: str, *, exhibits: bool = True) -> Diagnosis:
+    return found(incidents.load(database, incident_id, exhibits=exhibits), "incident")
 
 
 def _report(html: str) -> Response:
