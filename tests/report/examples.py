@@ -1,11 +1,14 @@
 """Diagnoses written out by hand, for the views that only lay them out."""
 
 from datetime import datetime, timedelta, timezone
+from typing import get_args
 
 from oomdoctor.model.diagnosis import Account, Diagnosis, Figures, Finding, Fix, Origin, RuledOut, Unhelpful
 from oomdoctor.model.exhibits import Exhibits, SiteTotal
 from oomdoctor.model.site import Location, Site
+from oomdoctor.model.vocabulary import Cause
 from oomdoctor.units import GIB, MIB
+from tests.rig import CHECKOUT
 
 SCRIPT = "/home/casey/secret-project/train.py"
 LINE = "return model(batch).square().mean()"
@@ -86,3 +89,7 @@ def on_rank(diagnosis, rank, seconds=0, job="job-1"):
     changes = {"rank": rank, "ranks": [rank], "job": job, "source": f"rank{rank}.oom.zip"}
     origin = diagnosis.origin.model_copy(update={**changes, "time": NOON + timedelta(seconds=seconds)})
     return diagnosis.model_copy(update={"origin": origin})
+
+
+SAMPLES = CHECKOUT / "sample_snapshots"
+SAMPLED_CAUSES = [cause for cause in get_args(Cause) if cause not in ("host_memory", "unknown")]

@@ -1,11 +1,14 @@
+import json
+
 import pytest
 
 from oomdoctor.model.exhibits import Call
+from oomdoctor.readers import read_file
 from oomdoctor.report.html import render_html
 from oomdoctor.report.markdown import render_markdown
 from oomdoctor.report.redact import redacted, without_folders
 from oomdoctor.report.terminal import render_terminal
-from tests.report.examples import LINE, SCRIPT, healthy, leak
+from tests.report.examples import LINE, SAMPLED_CAUSES, SAMPLES, SCRIPT, healthy, leak
 
 TRACEBACK = f'''[rank0]:   File "{SCRIPT}", line 9, in main
 [rank0]:     private_call(secret_argument)
@@ -17,7 +20,8 @@ PRIVATE = ("casey", "secret", "node17", "NODE17", "lab.test", "square()", "loss.
 def telltale():
     diagnosis = leak(message=TRACEBACK, warnings=[f"Could not read {SCRIPT}"])
     diagnosis.findings[0].evidence.append(f"The line `{LINE}` ran on node17.lab.test.")
-    diagnosis.exhibits.calls = [Call(-1, SCRIPT, 14, "batch_loss", True, 1)]
+    diagnosis.findings[0].evidence.append("Kept at train.py:90: `secret.append(x)`")
+    diagnosis.exhibits.calls = [Call(-1, SCRIPT, 14, "batch_loss", 0, 1)]
     diagnosis.origin.source = "/home/casey/runs/oom-node17-rank0.oom.zip"
     diagnosis.origin.settings = {"TMPDIR": "/scratch/casey/tmp"}
     return diagnosis
@@ -43,6 +47,14 @@ def test_the_answer_stays_and_the_original_is_untouched():
     )
     assert shared.findings[0].site.library.file == "torch/nn/modules/linear.py"
     assert shared.message.endswith("Tried to allocate 1.00 GiB.")
+
+
+@pytest.mark.parametrize("cause", SAMPLED_CAUSES)
+def test_no_line_of_a_samples_source_is_left(sample, cause):
+    sources = read_file(SAMPLES / f"{cause}.oom.zip").sources
+    lines = {text.strip() for file in sources.values() for text in file.values() if "=" in text or "append" in text}
+    shared = redacted([sample(cause)])[0].model_dump_json()
+    assert lines and [line for line in lines if json.dumps(line)[1:-1] in shared] == []
 
 
 def test_a_function_keeps_its_name_though_a_line_only_calls_it():
