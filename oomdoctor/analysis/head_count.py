@@ -58,7 +58,7 @@ def _piles(history: History, iterations: Iterations, counts: Ints, stacks: list[
             and counts[inside].min() >= MIN_GENERATIONS
             and _outnumber_layers(history, counts[inside])
         ):
-            passes = int(counts[inside].min())
+            passes = int(counts[[*inside, *beside]].min())
         if passes:
             yield from ((stack, passes) for stack in [*inside, *beside] if counts[stack] >= passes - 1)
 

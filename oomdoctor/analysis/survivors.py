@@ -33,8 +33,10 @@ def find_survivors(history: History, iterations: Iterations, live: LiveObjects) 
     lifetimes = history.lifetimes
     started = iterations.start_of(len(iterations))
     old = history.alive & (lifetimes.born < started) & (len(iterations) > 0)
-    in_loop = _loop_positions(history, iterations)[history.position]
-    in_loop &= history.purpose != Purpose.NO_FRAMES if history.has_frames else history.traced
+    if history.has_frames:
+        in_loop = _loop_positions(history, iterations)[history.position] & (history.purpose != Purpose.NO_FRAMES)
+    else:  # Only the time of birth tells the loop's tensors from the set-up's.
+        in_loop = iterations.number(lifetimes.born) > 0
 
     trends = observed_trends(history, iterations, old & in_loop) if len(iterations) else []
     rising = old & in_loop & np.isin(lifetimes.stack, [trend.stack for trend in trends])

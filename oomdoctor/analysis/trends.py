@@ -6,12 +6,14 @@ import numpy as np
 
 from oomdoctor.analysis.history import History
 from oomdoctor.analysis.iterations import Iterations
+from oomdoctor.analysis.lifetimes import BEFORE_HISTORY
 from oomdoctor.analysis.purposes import SET_UP, Purpose
-from oomdoctor.model.snapshot import Ints, Mask
+from oomdoctor.model.snapshot import NO_STACK, Ints, Mask
 
 MIN_GENERATIONS = 3  # Two of a thing are the old one and the new; three are a trend.
 _MAX_SAMPLES = 256  # Iteration starts at which each stack's level is measured.
 _MIN_SWELLING_STEPS = 0.7  # A re-concatenated tensor is larger after most steps; a batch of random length is not.
+_TURNOVER_SHARE = 0.7  # If old blocks leave at this share of the pace at which new ones stay, nothing piles up.
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def observed_trends(history: History, iterations: Iterations, survivors: Mask) -
     np.maximum.at(last_active, which, arrives)
     alive_bytes = np.bincount(slot[lifetimes.stack[survivors]], lifetimes.size[survivors])
 
-    trends = []
+    trends, rise = [], 0
     for index, stack in enumerate(stacks.tolist()):
         window = slice(int(np.argmax(counts[index] > 0)), int(last_active[index]) + 1)
         purpose = history.calls.purpose[stack]
@@ -65,6 +67,7 @@ def observed_trends(history: History, iterations: Iterations, survivors: Mask) -
             continue
         level, number = sizes[index, window], numbers[window]
         rate = max(1, int((level[-1] - level[0]) / (number[-1] - number[0])))
+        rise += int(level[-1] - level[0])
         gap = int(np.diff(np.flatnonzero(np.diff(level, prepend=0) > 0)).max(initial=1))
         trends.append(
             Trend(
@@ -77,7 +80,16 @@ def observed_trends(history: History, iterations: Iterations, survivors: Mask) -
                 observed=True,
             )
         )
-    return trends
+    return [] if _freed_in_turn(history, iterations) >= _TURNOVER_SHARE * rise else trends
+
+
+def _freed_in_turn(history: History, iterations: Iterations) -> int:
+    """A freed block from before the history has lost its stack, so a full queue seems to fill as they leave."""
+    lifetimes = history.lifetimes
+    when = iterations.number(lifetimes.died)
+    lost = (lifetimes.born == BEFORE_HISTORY) & (lifetimes.stack == NO_STACK) & (when > 0) & (when < len(iterations))
+    goes_on = len(np.unique(when[lost])) >= min(MIN_GENERATIONS, len(iterations) - 1)
+    return int(lifetimes.requested[lost].sum()) if goes_on else 0
 
 
 def _keeps_rising(level: Ints, min_rises: int) -> bool:

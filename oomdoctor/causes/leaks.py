@@ -54,7 +54,8 @@ def weigh(facts: Facts, pile: Pile, cause: Cause, summary: str, evidence: list[s
     if line := keeping_line(facts, finding):
         finding.evidence.insert(0, f"Kept at {line.place}: `{line.source}`")
     # A pile that is still growing would soon take whatever another fix frees.
-    runaway = pile.ongoing and frees >= thresholds.RUNAWAY_SHARE * usable
+    least = max(thresholds.RUNAWAY_SHARE * usable, thresholds.CULPRIT_SHARE * facts.room.card)
+    runaway = pile.ongoing and frees >= least
     return Verdict(
         finding, leads, math.inf if runaway and frees == _largest(facts) else frees * (2 if pile.ongoing else 1)
     )

@@ -16,7 +16,9 @@ Stack = tuple[Frame, ...]
 
 _NATIVE = re.compile(r"^\?*$|\.(?:c|cc|cpp|cu|cuh|h|hpp|inc|S|o|dll|dylib|pyd)$|\.so(?:\.[\d.]+)?$")
 _INSTALLED = re.compile(r"(?:^|/)(?:site|dist)-packages/(?:[^/]+\.egg/)?")
-_STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python\d\.\d+t?/|(?:^[A-Za-z]:.*)/[Ll]ib/|^<(?:frozen |built-?in)")
+_STANDARD_LIBRARY = re.compile(
+    r"/lib(?:64)?/python\d\.\d+t?/|(?i:^[a-z]:.*(?:python|conda|envs/)[^/]*/lib/)|^<(?:frozen |built-?in)"
+)
 # Frameworks are also run from source checkouts, where no folder says "site-packages".
 _CHECKOUT = re.compile(
     r"/(?=torch/(?:_\w+|nn|autograd|optim|cuda|amp|utils|distributed|functional|serialization|fx)[/.])"
