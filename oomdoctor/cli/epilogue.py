@@ -19,7 +19,8 @@ from oomdoctor.handler.reporter import Order
 from oomdoctor.model.bundle import SUFFIX
 from oomdoctor.pipeline import diagnose
 from oomdoctor.report import html
-from oomdoctor.report.terminal import echo, render_terminal
+from oomdoctor.report.overview import render_batch
+from oomdoctor.report.terminal import echo
 from oomdoctor.units import counted
 
 
@@ -37,23 +38,26 @@ def main() -> None:
 def carry_out(order: Order) -> None:
     if order.bundle:
         with contained(f"analyse {order.bundle}"):
-            _show(order.bundle, order.termination_log)
-    if order.other_bundles:
-        others = counted(len(order.other_bundles), "other process", "other processes")
-        say(f"oomdoctor: {others} failed too. To compare them: oomdoctor analyze {Path(order.other_bundles[0]).parent}")
+            _show(order.bundle, order.peer_bundles, order.termination_log)
+    if order.other_failures:
+        others = counted(len(order.other_failures), "other process", "other processes")
+        say(
+            f"oomdoctor: {others} failed too. To compare them: oomdoctor analyze {Path(order.other_failures[0]).parent}"
+        )
     for path in order.uploads:
         if order.url and (page := upload_or_spool(path, order.url, token=order.token, timeout=UPLOAD_SECONDS)):
             say(f"oomdoctor: uploaded to {page}")
 
 
-def _show(bundle: str, termination_log: str | None) -> None:
-    batch = diagnose([bundle], meanwhile=store.warm_up)
+def _show(bundle: str, peers: list[str], termination_log: str | None) -> None:
+    # A peer withdraws its bundle when it fails too, and a comparison without it would mislead.
+    batch = diagnose([bundle, *peers] if all(map(os.path.exists, peers)) else [bundle], meanwhile=store.warm_up)
     report_errors(batch.errors)
     if not batch.diagnoses:
         return
     page = Path(bundle.removesuffix(SUFFIX) + ".html")
     page_error = write_page(page, html.render_batch_html(batch.diagnoses))
-    text = render_terminal(batch.diagnoses[0], None if page_error else str(page))
+    text = render_batch(batch.diagnoses, report=None if page_error else str(page))
     if termination_log and os.path.isfile(termination_log):  # Kubernetes makes the file.
         with suppress(OSError):
             verdict = click.unstyle(text).encode()[:TERMINATION_LOG_BYTES].decode(errors="ignore")

@@ -67,6 +67,11 @@ class Archive:
         self.is_saved, self._saved_as = True, _version_of(self.path)
 
 
+def discard(path: str | Path) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
 def _version_of(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
@@ -87,6 +92,5 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
         partial.replace(path)
     except OSError:
-        with suppress(OSError):
-            partial.unlink()
+        discard(partial)
         raise

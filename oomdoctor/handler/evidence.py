@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from oomdoctor.handler import allocator, cards, limits, process, sources
-from oomdoctor.handler.archive import Archive
+from oomdoctor.handler.archive import Archive, discard
 from oomdoctor.handler.guard import contained, within
 from oomdoctor.handler.moment import Moment
 from oomdoctor.handler.options import Options
-from oomdoctor.handler.peers import Peers
+from oomdoctor.handler.peers import Peers, Segments
 from oomdoctor.handler.watcher import Watcher
 from oomdoctor.model import bundle
 from oomdoctor.model.frames import Frame
@@ -29,6 +29,7 @@ class Collector:
         self._options = options
         self._watcher = watcher
         self._peers = peers
+        self._as_peer: Archive | None = None
         self.code_loaded = time.time()
         """Source files that are newer than this may not be what is running."""
 
@@ -36,7 +37,7 @@ class Collector:
         """Leaves the result in `moment.archive`. Without `frames`, the program's objects are not looked at."""
         with contained("write a bundle"), _no_garbage_collection():
             with contained("ask the other ranks"):
-                self._peers.ask()
+                self._peers.ask(moment)
             with contained("list the cards' processes"):
                 cards.add_other_processes(moment.cards)
             manifest = self._manifest(moment)
@@ -52,6 +53,21 @@ class Collector:
             if archive.is_saved:
                 self._add_optional_stages(archive, moment, frames, allocating)
                 archive.save()
+
+    def capture_as_peer(self, segments: Segments, device: int) -> str | None:
+        """A small bundle for comparison with the rank that failed: no history and no holders. One is kept."""
+        self.withdraw_peer_bundle()
+        manifest = self._manifest(Moment("peer", [], cards.measure(None), device))
+        archive = self._as_peer = Archive.create(self._options().out, manifest)
+        if segments:
+            archive.add(bundle.SNAPSHOT, pickle.dumps(segments, _PICKLE_PROTOCOL))
+        archive.save()
+        return str(archive.path) if archive.is_saved else None
+
+    def withdraw_peer_bundle(self) -> None:
+        archive, self._as_peer = self._as_peer, None
+        if archive:
+            discard(archive.path)
 
     def _manifest(self, moment: Moment) -> dict[str, Any]:
         host = self._watcher.gauge.read()
@@ -89,7 +105,7 @@ class Collector:
                 for name, content in collect(frames, time.monotonic() + limits.OBJECTS_SECONDS).items():
                     archive.add(name, content)
         with contained("hear from the other ranks"):
-            self._peers.add_answers(moment.cards, moment.time)
+            self._peers.add_answers(moment)
         with contained("quote the source"):
             of_peers = [Frame(*f) for card in moment.cards for user in card["others"] for f in user.get("stack", ())]
             wanted = moment.stack + of_peers + allocating if self._options().sources else []

@@ -58,7 +58,7 @@ class Farewell:
             return  # A thread died earlier, and that is still to be told.
         self._is_spawned = _is_spawned(failure)
         self._own = {"path": path, "time": failure.time, "recovered": failure.recovered, "parent": _parent()}
-        self._own |= {"rank": process.place().rank, "shown": False, "uploaded": False}
+        self._own |= {"peers": failure.peer_bundles, "shown": False, "uploaded": False}
         self._job.post(_FAILURE, self._own)
 
     def keep(self, capture: Path, show: bool = False) -> None:
@@ -105,7 +105,8 @@ class Farewell:
         running, self._prepared = self._prepared or Reporter(piped), None
         self._running.append(running)
         others, log = [note["path"] for note in failures[1:]], options.termination_log if failures else None
-        running.order(Order(shown, others, log, uploads, options.upload_url, options.token))
+        peers = failures[0]["peers"] if len(failures) == 1 else []
+        running.order(Order(shown, peers, others, log, uploads, options.upload_url, options.token))
 
     def wait(self) -> None:
         while self._running:
@@ -153,10 +154,10 @@ class Farewell:
 
     def _launcher_will_show(self) -> bool:
         launcher = self._job.members().get(_parent())
+        if not launcher or launcher["is_ending"]:
+            return False
         # A parent that uses the GPU is a rank itself, as under Lightning, and may be killed along with this one.
-        return launcher is not None and (
-            self._is_spawned or (process.place().is_one_of_many and not launcher["uses_cuda"])
-        )
+        return self._is_spawned or (process.place().is_one_of_many and not launcher["uses_cuda"])
 
     def _has_the_floor(self) -> bool:
         return not process.place().is_one_of_many or bool(process.notebook()) or self._floor.take()

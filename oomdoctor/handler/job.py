@@ -29,7 +29,11 @@ class Job:
     def join(self, uses_cuda: bool) -> None:
         with suppress(OSError):
             self.folder = self.folder or _folder(os.environ.setdefault(_KEY, _new_key()))
-        self.post(MEMBER, {"uses_cuda": uses_cuda})
+        self.post(MEMBER, {"uses_cuda": uses_cuda, "is_ending": False})
+
+    def announce_end(self) -> None:
+        """From now on this process answers no questions and speaks for no other."""
+        self.post(MEMBER, {"uses_cuda": False, "is_ending": True})
 
     def leave(self) -> None:
         if self.folder:

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
 from oomdoctor.handler import allocator, limits
+from oomdoctor.handler.archive import discard
 from oomdoctor.handler.guard import say
 from oomdoctor.handler.moment import Moment
 
@@ -54,22 +54,27 @@ class Ledger:
             self._announce(failure)
         failure.resumed = time.monotonic()
 
-    def mark_fatal(self, failure: Moment, frames: list[FrameType]) -> None:
+    def mark_fatal(self, failure: Moment, frames: list[FrameType], afresh: bool = False) -> None:
         """One that the allowance passed over is captured now. Its figures were noted, and the history has the rest."""
         if failure.recovered is False:
             return
         failure.recovered = False
         self._allowances[failure.while_saving] = Allowance()  # A notebook goes on, and its next failure matters too.
-        if failure.archive:
-            with suppress(ValueError):
-                self._recovered[failure.while_saving].remove(failure.archive.path)
+        earlier = failure.bundle
+        for shelf in self._recovered.values():
+            shelf[:] = [path for path in shelf if path != earlier]
+        if earlier and not afresh:
             self._save_outcome(failure)
         else:
             self._capture(failure, frames)
+            if earlier and failure.bundle not in (None, earlier):
+                discard(earlier)
         self._announce(failure)
 
     def mark_recovered(self, failure: Moment) -> None:
         failure.recovered = True
+        while failure.peer_bundles:
+            discard(failure.peer_bundles.pop())
         if not failure.bundle:
             return
         self._save_outcome(failure)
@@ -81,9 +86,8 @@ class Ledger:
             )
         shelf = self._recovered[failure.while_saving]
         shelf.append(failure.bundle)
-        if len(shelf) > 2 * limits.RECOVERED_KEPT:
-            with suppress(OSError):
-                shelf.pop(limits.RECOVERED_KEPT).unlink()
+        if len(shelf) > limits.RECOVERED_KEPT:
+            discard(shelf.pop(1))
 
     def close(self) -> None:
         """Nothing that happens from now on can be put down to a failure so far."""

@@ -30,15 +30,21 @@ class Moment:
     allocations: int = field(default_factory=allocator.allocation_count)
     resumed: float = 0.0
     """When the handler gave control back to the program, in `time.monotonic()`."""
+    is_from_exception: bool = False
     archive: Archive | None = None
+    peer_bundles: list[str] = field(default_factory=list)
 
     @property
     def bundle(self) -> Path | None:
         return self.archive.path if self.archive and self.archive.is_saved else None
 
     @property
+    def is_device_failure(self) -> bool:
+        return self.trigger in ("oom", "error")
+
+    @property
     def while_saving(self) -> bool:
-        return self.trigger in ("oom", "error") and any(map(_is_saving, self.stack))
+        return self.is_device_failure and any(map(_is_saving, self.stack))
 
     def outcome(self) -> dict[str, Any]:
         """The manifest's fields that become known only after the bundle is first written."""

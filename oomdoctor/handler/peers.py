@@ -5,11 +5,15 @@ The rank that is to blame often never fails itself.
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from oomdoctor.handler import allocator, cards, limits, process
 from oomdoctor.handler.job import Job, Note
+from oomdoctor.handler.moment import Moment
 from oomdoctor.model.frames import Frame
+
+Segments = list[dict[str, Any]]
 
 _QUESTION = "question"
 _HOLDINGS = "holdings"
@@ -17,32 +21,34 @@ _POLL_SECONDS = 0.02
 
 
 class Peers:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, leave_bundle: Callable[[Segments, int], str | None]) -> None:
         self._job = job
+        self._leave_bundle = leave_bundle
+        self._bundle: str | None = None
         self._asked = 0.0
         self._answered = time.time()
 
-    def ask(self) -> None:
+    def ask(self, moment: Moment) -> None:
         self._asked = time.time()
-        self._job.post(_QUESTION, {"time": self._asked})
+        self._job.post(_QUESTION, {"time": self._asked, "wants_bundle": moment.is_device_failure})
 
     def answer_if_asked(self) -> None:
-        if any(question["time"] > self._answered for question in self._job.notes(_QUESTION).values()):
-            self._answer()
+        if questions := [asked for asked in self._job.notes(_QUESTION).values() if asked["time"] > self._answered]:
+            self._answer(with_bundle=any(question["wants_bundle"] for question in questions))
 
     def say_goodbye(self) -> None:
         """A process that is shutting down still holds its memory, but can no longer answer."""
-        if self._users() and sum(bool(allocator.usage(device)["reserved"]) for device in allocator.devices()) > 1:
-            self._answer()
-        else:
-            self.answer_if_asked()
+        self.answer_if_asked()
+        if self._users() and len(_usage()) > 1:
+            self._answer(with_bundle=False)
 
-    def add_answers(self, own_cards: list[cards.Card], failed_at: float) -> None:
+    def add_answers(self, moment: Moment) -> None:
         """Names the peers among each card's `others`."""
-        answers = self._wait_for_answers()
+        answers, own_cards = self._wait_for_answers(), moment.cards
+        moment.peer_bundles = [answer["bundle"] for answer in answers.values() if answer["bundle"]]
         indexes = {cards.physical_id(card["index"]): card["index"] for card in own_cards}
         for pid, answer in answers.items():
-            if answer["time"] < failed_at - limits.PEER_RECORD_GRACE_SECONDS:
+            if answer["time"] < moment.time - limits.PEER_RECORD_GRACE_SECONDS:
                 continue
             own_device = indexes.get(answer["own_card"])
             for card_id, holding in answer["cards"].items():
@@ -61,12 +67,13 @@ class Peers:
                 return answers
             time.sleep(_POLL_SECONDS)
 
-    def _answer(self) -> None:
+    def _answer(self, with_bundle: bool) -> None:
         self._answered = time.time()
-        usage = {device: figures for device in allocator.devices() if (figures := allocator.usage(device))["reserved"]}
-        place = process.place()
+        usage, place, segments = _usage(), process.place(), allocator.segments()
         own = _own_device(place, usage)
-        stacks = _main_stacks(list(usage), own) if usage else {}
+        if with_bundle and own is not None:  # On disk before the answer, after which the launcher may kill us.
+            self._bundle = self._leave_bundle(segments, own)
+        stacks = _main_stacks(segments, list(usage), own)
         holdings = {
             cards.physical_id(device): {
                 "bytes": use["reserved"],
@@ -76,7 +83,13 @@ class Peers:
             for device, use in usage.items()
         }
         own_card = None if own is None else cards.physical_id(own)
-        self._job.post(_HOLDINGS, {"time": self._answered, "rank": place.rank, "own_card": own_card, "cards": holdings})
+        answer = {"time": self._answered, "rank": place.rank, "own_card": own_card, "cards": holdings}
+        self._job.post(_HOLDINGS, {**answer, "bundle": self._bundle})
+
+
+def _usage() -> dict[int, dict[str, int]]:
+    """Of the cards on which this process holds anything."""
+    return {device: figures for device in allocator.devices() if (figures := allocator.usage(device))["reserved"]}
 
 
 def _merge(others: list[dict[str, Any]], peer: dict[str, Any], peer_pids: set[int]) -> None:
@@ -96,8 +109,8 @@ def _own_device(place: process.Place, usage: dict[int, dict[str, int]]) -> int |
     return max(usage, key=lambda device: usage[device]["allocated"], default=None)
 
 
-def _main_stacks(devices: list[int], own: int | None) -> dict[int, list[Frame]]:
-    segments, creators = allocator.segments(), {}
+def _main_stacks(segments: Segments, devices: list[int], own: int | None) -> dict[int, list[Frame]]:
+    creators = {}
     if any(segment["device"] != own and not segment.get("frames") for segment in segments):
         # A segment forgets its creator once it is split, but the history may remember.
         traces = (allocator.snapshot() or {}).get("device_traces", ())
@@ -106,7 +119,7 @@ def _main_stacks(devices: list[int], own: int | None) -> dict[int, list[Frame]]:
     return {device: _main_stack([s for s in segments if s["device"] == device], creators) for device in devices}
 
 
-def _main_stack(segments: list[dict[str, Any]], creators: dict[int, Any]) -> list[Frame]:
+def _main_stack(segments: Segments, creators: dict[int, Any]) -> list[Frame]:
     """The stack behind the most bytes: a live block's own, and for cached room that of the segment's creator."""
     sizes: Counter[tuple[Frame, ...]] = Counter()
     for segment in segments:

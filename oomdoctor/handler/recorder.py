@@ -56,7 +56,8 @@ class Recorder:
 
     def raised(self, error: BaseException) -> None:
         sighting = memory_errors.recognise(error)
-        if sighting and allocator.cuda_is_started():  # Otherwise it was unpickled from a worker.
+        # Without CUDA it was unpickled from a worker. Without a stack it is on its way to the excepthook.
+        if sighting and allocator.cuda_is_started() and stacks.of_this_thread():
             with self._turn() as ours:
                 if ours:
                     self._failure_behind(sighting, is_new=True)
@@ -126,7 +127,11 @@ class Recorder:
     def _blame(self, error: BaseException | None) -> bool:
         sighting = memory_errors.find(error)
         if sighting and (failure := self._failure_behind(sighting)):
-            self.ledger.mark_fatal(failure, stacks.of_traceback(sighting.error.__traceback__)[0])
+            frames, stack = stacks.of_traceback(sighting.error.__traceback__)
+            # Before Python 3.12 an exception may be made only where it is caught, far from the failing line.
+            is_deeper = failure.is_from_exception and not sighting.is_relayed and len(stack) > len(failure.stack)
+            failure.stack = stack if is_deeper else failure.stack
+            self.ledger.mark_fatal(failure, frames, afresh=is_deeper)
             return True
         if error and self.host_alarm and "killed by signal: Killed" in repr(error.args):  # a DataLoader's worker
             self.ledger.mark_fatal(self.host_alarm, [])
@@ -162,6 +167,7 @@ class Recorder:
         if sighting.kind is Kind.PERHAPS_DEVICE and (free is None or free > limits.NEARLY_FULL_BYTES):
             return None
         failure = Moment(_TRIGGERS[sighting.kind], stack, figures, device, sighting.requested, sighting.message)
+        failure.is_from_exception = True
         self.ledger.add(failure, frames)
         return failure
 

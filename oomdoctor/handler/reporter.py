@@ -31,7 +31,8 @@ _STDERR = 2
 class Order(NamedTuple):
     bundle: str | None
     """The one to diagnose."""
-    other_bundles: list[str]
+    peer_bundles: list[str]
+    other_failures: list[str]
     termination_log: str | None
     uploads: list[str]
     url: str | None

@@ -15,7 +15,7 @@ from oomdoctor.handler.host import HostMemory
 from oomdoctor.handler.job import Job
 from oomdoctor.handler.moment import Moment
 from oomdoctor.handler.options import Options
-from oomdoctor.handler.peers import Peers
+from oomdoctor.handler.peers import Peers, Segments
 from oomdoctor.handler.recorder import Recorder
 from oomdoctor.handler.watcher import Watcher
 from oomdoctor.units import MIB
@@ -32,7 +32,7 @@ class Session:
         """Also runs in a forked child, which must share no lock, thread or failure with its parent."""
         self._pid = os.getpid()
         self._watcher = Watcher()
-        self._peers = Peers(self._job)
+        self._peers = Peers(self._job, self._leave_peer_bundle)
         self._collector = Collector(self._options, self._watcher, self._peers)
         self._farewell = Farewell(self._options, self._job)
         self._recorder = Recorder(self._capture, self._farewell.announce)
@@ -87,26 +87,28 @@ class Session:
     def _capture(self, moment: Moment, frames: list[FrameType] | None) -> None:
         with contained("prepare the report"):
             self._main_frame.remember()
-            if moment.trigger in ("oom", "error") and not moment.earlier_failures:
+            if moment.is_device_failure and not moment.earlier_failures:
                 self._farewell.prepare(moment)
         if self._in_notebook:  # Modules are edited and reloaded all the time there.
             self._collector.code_loaded = moment.time
         self._collector.capture(moment, frames)
+        if moment.is_device_failure:
+            self._collector.withdraw_peer_bundle()
+
+    def _leave_peer_bundle(self, segments: Segments, device: int) -> str | None:
+        latest = self._recorder.ledger.latest
+        return self._collector.capture_as_peer(segments, device) if not latest or latest.recovered else None
 
     def _tick(self, host: HostMemory | None) -> None:
         if allocator.cuda_is_started():
             self._peers.answer_if_asked()
         self._recorder.check_progress()
         if host and not self._recorder.host_alarm:
-            reserve_mib = self._options().host_reserve_mib
-            if (
-                host.available < (reserve_mib * MIB if reserve_mib else host.default_reserve())
-                and self._speaks_for_host()
-            ):
-                self._capture_before_the_kill()
+            self._check_host(host)
 
-    def _capture_before_the_kill(self) -> None:
-        if path := self._recorder.host_memory_is_low():
+    def _check_host(self, host: HostMemory) -> None:
+        reserve = (self._options().host_reserve_mib or 0) * MIB or host.default_reserve()
+        if host.available < reserve and self._speaks_for_host() and (path := self._recorder.host_memory_is_low()):
             self._farewell.warn_of_kill(path)
 
     def _speaks_for_host(self) -> bool:
@@ -145,6 +147,7 @@ class Session:
             self._watcher.stop()
             if allocator.cuda_is_started():
                 self._peers.say_goodbye()
+            self._job.announce_end()
         with contained("report"):
             self._farewell.end(bool(self._exit_is_error), self._recorder.ledger)
         self._job.leave()

@@ -86,7 +86,11 @@ class Outcome:
 
     @property
     def bundles(self):
-        return bundles_in(self.out)
+        return [found for found in bundles_in(self.out) if found.manifest.trigger != "peer"]
+
+    @property
+    def peer_bundles(self):
+        return [found for found in bundles_in(self.out) if found.manifest.trigger == "peer"]
 
     @property
     def bundle(self):

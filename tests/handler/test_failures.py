@@ -7,6 +7,7 @@ import pytest
 from oomdoctor.model import bundle
 from oomdoctor.units import MIB
 from tests import rig
+from tests.handler.jobs import write_script
 
 pytestmark = pytest.mark.gpu
 
@@ -130,12 +131,11 @@ def test_failure_where_nvml_hides_processes(job):
     assert (found.card.free, found.card.others) == ((8192 - 300) * MIB, [])
 
 
-def test_async_backend_keeps_what_it_can_without_a_snapshot(python, tmp_path):
-    (tmp_path / "train.py").write_text(
-        "import oomdoctor, torch\noomdoctor.install(report=False)\n"
-        "kept = torch.empty(2**24, device='cuda')\ntorch.empty(2**38, device='cuda')"
-    )
-    found = python("train.py", PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync").bundle
+@pytest.mark.parametrize("ending", ["run_out()", "with torch.no_grad():\n    run_out()"])
+def test_async_backend_keeps_what_it_can_without_a_snapshot(python, tmp_path, ending):
+    script = write_script(tmp_path, f"kept = hold(64)\n{ending}")
+    found = python(script, PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync", OOMDOCTOR_REPORT=0).bundle
+    assert found.functions == ["hold", "run_out", "<module>"]
     assert (found.manifest.trigger, found.manifest.allocator_backend) == ("error", "cudaMallocAsync")
     assert found.card.allocated == 64 * MIB
     assert bundle.SUMMARY in found.members

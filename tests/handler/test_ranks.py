@@ -39,6 +39,26 @@ def test_the_rank_that_holds_the_card_is_named_with_its_line(job):
     ]
     assert done.diagnoses_shown == 1
     assert done.stderr.index("Cause:") > done.stderr.rindex("Tried to allocate")
+    (peer,) = done.peer_bundles
+    assert (peer.manifest.rank, peer.manifest.device, peer.card.allocated) == (1, 1, 32 * MIB)
+    assert {segment["device"] for segment in peer.snapshot} == {0, 1}
+
+
+def test_peers_bundles_go_when_the_rank_recovers(job):
+    done = job("""
+        import glob
+        def train(rank):
+            os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+            kept = hold(1)
+            barrier.wait()
+            if rank == 0:
+                swallow()
+                print(len(glob.glob("oomdoctor-reports/*.zip")), flush=True)
+            barrier.wait()
+        barrier = torch.multiprocessing.get_context("fork").Barrier(2)
+        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+    """)
+    assert (done.stdout, done.bundle.manifest.recovered, done.peer_bundles) == ("2\n", True, [])
 
 
 def test_ranks_without_a_watched_launcher_show_one_diagnosis(job):

@@ -66,7 +66,7 @@ def test_a_long_run_keeps_the_first_and_the_latest_recovered_bundles(job):
         for _ in range(9):
             swallow()
     """)
-    assert [found.manifest.earlier_failures for found in done.bundles] == [0, 1, 7, 8]
+    assert [found.manifest.earlier_failures for found in done.bundles] == [0, 7, 8]
     assert "went on after 9 memory failures" in done.stderr
 
 
