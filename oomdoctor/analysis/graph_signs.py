@@ -52,7 +52,9 @@ def _keeps_intermediates(history: History, iterations: Iterations, survivors: Su
     stacks = np.unique(lifetimes.stack[kept])
     if all(_rules_out_a_graph(calls.frames[stack]) for stack in stacks.tolist()):
         return False
-    traced = np.flatnonzero(kept & history.traced)
+    # The history may begin in the middle of a pass.
+    first_whole = 1 if (kept & ~history.traced).any() else 0
+    traced = np.flatnonzero(kept & history.traced & (iterations.number(lifetimes.born) >= first_whole))
     if not len(traced):
         passes = max((trend.iterations for trend in survivors.trends if trend.stack in stacks), default=1)
         return len(stacks) > 1 or int(kept.sum()) >= (_MIN_BLOCKS_PER_PASS - 0.5) * passes

@@ -25,6 +25,8 @@ class Precedent:
     """Allocated bytes just after it."""
     peak: int
     """The most that was allocated from there to that iteration's end."""
+    outrun: bool
+    """The failing iteration has made this allocation more often than that one did in all: it is longer."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Outlook:
     @property
     def needed(self) -> int | None:
         """The peak that the failing iteration was heading for. None where no iteration like it has finished."""
-        if not self.precedent:
+        if not self.precedent or self.precedent.outrun:
             return None
         return self.room.wanted + int((self.precedent.peak - self.precedent.level) * max(1.0, self.scale))
 
@@ -73,11 +75,13 @@ def find_precedent(history: History, iterations: Iterations, failing_stack: int,
     numbers = iterations.number(lifetimes.born[earlier])
     then = earlier[numbers == numbers[-1]]
     # A stack recurs for each layer, so count how far the failing iteration had come.
-    row = then[min(int(np.count_nonzero(same & (lifetimes.born >= started))), len(then) - 1)]
+    reached = int(np.count_nonzero(same & (lifetimes.born >= started)))
+    row = then[min(reached, len(then) - 1)]
     end = iterations.start_of(int(numbers[-1]) + 1)
     after = int(lifetimes.born[row]) + 1
     return Precedent(
         requested=int(lifetimes.size[row]),
         level=int(history.allocated[after]),
         peak=int(history.allocated[after : end + 1].max()),
+        outrun=reached >= len(then),
     )

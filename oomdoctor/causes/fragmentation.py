@@ -62,9 +62,10 @@ def _stranded_cache(facts: Facts) -> FragmentationVerdict:
             f"pins {counted(pin.segments, 'segment')}, stranding {format_bytes(pin.stranded)}."
         )
     verdict = FragmentationVerdict(finding, True, room.stranded, _replay(facts, room.usable))
-    overflows_later = facts.outlook.is_enough(0) is False
-    if overflows_later:
-        needed = format_bytes(facts.outlook.needed or 0)
+    outlook = facts.outlook
+    is_far_larger = outlook.scale >= thresholds.OUTLIER_RATIO and (outlook.needed or 0) > 2 * room.usable
+    if is_far_larger or outlook.is_enough(0) is False:
+        needed = format_bytes(outlook.needed or room.wanted)
         finding.evidence.append(f"This iteration was heading for {needed} of live memory, which would not fit either.")
         finding.confidence, verdict.leads = "low", False
     elif verdict.table and verdict.remedy:

@@ -12,6 +12,7 @@ from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.causes import thresholds
 from oomdoctor.causes.verdict import Verdict, name_holder
 from oomdoctor.model.diagnosis import Finding
+from oomdoctor.model.site import Location
 from oomdoctor.model.vocabulary import Cause, Confidence
 from oomdoctor.units import counted, format_bytes
 
@@ -52,7 +53,7 @@ def weigh(facts: Facts, pile: Pile, cause: Cause, summary: str, evidence: list[s
     )
     name_holder(finding, pile.holder)
     if line := keeping_line(facts, finding):
-        finding.evidence.insert(0, f"Kept at {line.place}: `{line.source}`")
+        finding.kept_at = Location(file=line.file, line=line.line, function="", source=line.source)
     # A pile that is still growing would soon take whatever another fix frees.
     least = max(thresholds.RUNAWAY_SHARE * usable, thresholds.CULPRIT_SHARE * facts.room.card)
     runaway = pile.ongoing and frees >= least

@@ -54,7 +54,7 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
             bytes=total,
             site=facts.calls.site(facts.failing_stack),
         ),
-        leads=exceeds_card or room.wanted > room.usable,
+        leads=exceeds_card or max(room.wanted, facts.outlook.needed or 0) > room.usable,
         weight=float("inf") if exceeds_card else total,
         broadcast=broadcast,
         pairs=pairs,

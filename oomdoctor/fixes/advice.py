@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from oomdoctor.analysis.facts import Facts
 from oomdoctor.causes.fragmentation import FragmentationVerdict
+from oomdoctor.causes.thresholds import FRAGMENTATION_SHARE
 from oomdoctor.causes.verdict import Verdict
 from oomdoctor.fixes import for_leaks, for_the_card
 from oomdoctor.fixes.for_capacity import for_capacity
@@ -73,6 +74,6 @@ def _against_expandable_segments(facts: Facts, winner: Verdict) -> str | None:
         return ignored
     if isinstance(winner, FragmentationVerdict):
         return "in a replay no allocator setting gets past this request" if winner.table and not winner.remedy else None
-    if room.wanted > room.usable or not room.requested:
+    if room.stranded < FRAGMENTATION_SHARE * room.usable:
         return f"only {format_bytes(room.stranded)} is lost to fragmentation"
     return f"it could win back at most {format_bytes(room.stranded)}, which would only put the failure off"

@@ -78,7 +78,11 @@ def _drop_earlier_results(facts: Facts) -> Fix | None:
 def _no_grad(facts: Facts) -> Fix | None:
     models = [model for model in facts.training.models if model.running]
     in_eval_mode = bool(models) and not any(model.training for model in models)
-    is_inference = facts.phase in ("evaluation", "generation") or (in_eval_mode and not _has_trained_here(facts))
+    # With no record of the mode: a call of the model apart from the one that has been training.
+    is_side_call = not models and facts.history.made_for(Purpose.BACKWARD).any() and facts.phase == "forward"
+    is_inference = facts.phase in ("evaluation", "generation") or (
+        (in_eval_mode or is_side_call) and not _has_trained_here(facts)
+    )
     builds_graph = facts.training.grad_enabled or (
         facts.training.grad_enabled is None and _layers(facts).count >= _MIN_LAYERS
     )
@@ -93,12 +97,14 @@ def _no_grad(facts: Facts) -> Fix | None:
 
 
 def _has_trained_here(facts: Facts) -> bool:
-    """Whether a backward pass has followed the failing call of the model before."""
+    """Whether a backward pass has followed the failing call of the model before, or stands just below it."""
     visits = facts.iterations.visits
-    here = facts.iterations.number(visits.start[visits.position == facts.calls.position[facts.failing_stack_index]])
+    is_here = visits.position == facts.calls.position[facts.failing_stack_index]
+    here = facts.iterations.number(visits.start[is_here])
     backward = facts.iterations.number(visits.start[visits.purpose == Purpose.BACKWARD])
-    site = facts.calls.site(facts.failing_stack)
-    return bool(np.isin(here, backward).any()) or bool(site and "backward(" in "".join(site.context.values()))
+    site = facts.calls.site(facts.calls.position_frames[facts.calls.position[facts.failing_stack_index]])
+    below = "".join(text for number, text in site.context.items() if number >= site.line) if site else ""
+    return bool(np.isin(here, backward).any()) or "backward(" in below or not visits.enters_model[is_here].any()
 
 
 def _saved_by_forward(facts: Facts) -> Mask:

@@ -8,7 +8,7 @@ from pydantic import Field
 from oomdoctor.model.exhibits import Exhibits
 from oomdoctor.model.heap_listing import HeapListing
 from oomdoctor.model.record import Record
-from oomdoctor.model.site import Site
+from oomdoctor.model.site import Location, Site
 from oomdoctor.model.vocabulary import AccountKind, Cause, Confidence, FixId, Outcome, Phase
 from oomdoctor.model.whatif import ReplayTable
 
@@ -39,6 +39,8 @@ class Finding(Record):
     """What and where the holder is: "a list of 412 tensors, a local of validate()"."""
     holder_steps: list[str] = []
     """Each reference from the variable down to the memory."""
+    kept_at: Location | None = None
+    """The line that stores into the holder, where the bundle's source shows one."""
 
 
 class Fix(Record):

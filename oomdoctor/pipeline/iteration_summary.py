@@ -41,6 +41,8 @@ def _difference(facts: Facts) -> str:
     outlook, room = facts.outlook, facts.room
     if not (precedent := outlook.precedent):
         return "No earlier iteration in the history made this allocation."
+    if precedent.outrun:
+        return "This iteration is longer: it has made this allocation more often than the last good one did."
     more = room.allocated - (precedent.level - precedent.requested)
     held = f"{format_bytes(abs(more))} {'more' if more >= 0 else 'less'} was in use" if more else "as much was in use"
     if 1 / ALIKE <= outlook.scale <= ALIKE:
