@@ -125,6 +125,8 @@ def _send(path: Path, url: str, token: str, labels: dict[str, str], silence: flo
     try:
         with file, _opener(url).open(_request(file, path.name, url, token, labels), timeout=silence) as response:
             answer = response.read(MIB)
+            if response.length and len(answer) < MIB:  # A bounded read does not raise for this.
+                raise ConnectionError("its answer was cut short")
     except HTTPError as error:
         with error:
             raise _refusal(error) from None

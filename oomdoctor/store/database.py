@@ -5,20 +5,15 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import platformdirs
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from oomdoctor.errors import InputError
 from oomdoctor.store import schema
-
-if TYPE_CHECKING:
-    from sqlalchemy.dialects.sqlite import Insert
 
 FILE_NAME = "oomdoctor.sqlite"
 BUSY_SECONDS = 30  # Every rank of a job may want to write at the same moment.
@@ -104,12 +99,6 @@ def lock(connection: Connection, name: str) -> None:
     """Until the transaction ends, keep out others that lock the same name. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"oomdoctor {name}".encode()))))
-
-
-def upsert(connection: Connection, table: Table) -> "Insert":
-    """An INSERT with the ON CONFLICT clauses, which the two databases spell alike."""
-    statement: Insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
-    return statement
 
 
 def _parse(url: str) -> URL:

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Select, case, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Select, case, delete, func, insert, select, update
 
 from oomdoctor.model.vocabulary import Cause
 from oomdoctor.store.columns import now
-from oomdoctor.store.database import Database, lock, upsert
+from oomdoctor.store.database import Database, lock
 from oomdoctor.store.rows import Row
 from oomdoctor.store.tables import groups, incidents
 
@@ -47,14 +47,11 @@ def recount(connection: Connection, joined: list[Row], left: set[str]) -> None:
     for group_id in sorted(left | described.keys()):  # In one order, so that two writers cannot deadlock.
         lock(connection, f"group {group_id}")
         figures = _figures(connection, group_id)
+        this, values = groups.c.id == group_id, described.get(group_id, {}) | figures
         if not figures["incidents"]:
-            connection.execute(delete(groups).where(groups.c.id == group_id))
-        elif group := described.get(group_id):
-            statement = upsert(connection, groups).values(**group, **figures)
-            changes = {**figures, "headline": group["headline"]}
-            connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=changes))
-        else:
-            connection.execute(update(groups).where(groups.c.id == group_id).values(figures))
+            connection.execute(delete(groups).where(this))
+        elif not connection.execute(update(groups).where(this).values(values)).rowcount:
+            connection.execute(insert(groups), values)
 
 
 def _figures(connection: Connection, group_id: str) -> Row:

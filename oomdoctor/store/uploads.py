@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
 from oomdoctor.store import incidents
 from oomdoctor.store.columns import now
-from oomdoctor.store.database import Database, lock, upsert
+from oomdoctor.store.database import Database, lock
 from oomdoctor.store.tables import uploads
 
 Status = Literal["pending", "done", "failed"]
@@ -40,8 +40,11 @@ class Upload:
 def add(database: Database, upload: Upload) -> bool:
     """False if the file is there already."""
     with database.writing() as connection:
-        statement = upsert(connection, uploads).on_conflict_do_nothing().returning(uploads.c.id)
-        return connection.scalar(statement, asdict(upload)) is not None
+        lock(connection, upload.id)
+        if _get(connection, upload.id):
+            return False
+        connection.execute(insert(uploads), asdict(upload))
+        return True
 
 
 def get(database: Database, upload_id: str) -> Upload | None:

@@ -65,6 +65,11 @@ def test_it_backs_off_and_honours_retry_after(server, file, monkeypatch):
     assert spool.unsent(server.url) == []
 
 
+def test_an_answer_that_is_cut_short_is_tried_again(server, file):
+    server.script = [(200, {"Content-Length": "500"})]
+    assert client.upload_or_spool(file, server.url, timeout=60) == f"{server.url}/incidents/abc"
+
+
 @pytest.mark.parametrize(
     "answer",
     [

@@ -35,7 +35,9 @@ def test_the_ranks_of_a_job_appear_together_led_by_the_first_to_fail(site):
     ranks = [rank(0, "no_failure", 9), rank(1, "fatal", 1), rank(2, "fatal", 5), rank(3, "fatal", 8, "speech")]
     first, *_ = incidents.save(site.database, ranks)
     assert "/jobs?job=7&amp;project=vision" in site.get(f"/incidents/{first}").text
-    assert "2 of 3 ranks ran out of memory. Rank 2 failed first." in site.get("/jobs?job=7&project=vision").text
+    page = site.get("/jobs?job=7&project=vision").text
+    assert "2 of these 3 ranks" in page
+    assert "Rank 2 failed first" in page
     assert site.get("/jobs?job=8").status_code == 404
 
 

@@ -27,6 +27,13 @@ def test_no_two_workers_claim_the_same_upload(site):
     assert sorted(claim.id for claim in claims) == sorted(ids)
 
 
+def test_the_same_file_from_many_clients_at_once_is_kept_once(site):
+    with ThreadPoolExecutor(8) as clients:
+        statuses = sorted(clients.map(lambda _: site.upload(log()).status_code, range(8)))
+    assert statuses == [200] * 7 + [202]
+    assert len(site.stored_files()) == 1
+
+
 def test_a_lapsed_claim_is_taken_over_and_its_late_result_is_dropped(site):
     site.upload(log())
     slow = uploads.claim(site.database, LAPSED)
