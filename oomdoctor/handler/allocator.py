@@ -138,8 +138,15 @@ def _without_importing_the_compiler() -> Iterator[None]:
         torch.__getattr__ = load
 
 
+def keeps_statistics() -> bool:
+    """A plugged-in allocator, such as RAPIDS', does not."""
+    return backend() in ("native", "cudaMallocAsync")
+
+
 def usage(device: int) -> dict[str, int]:
-    """In bytes, under the names that a manifest's card has."""
+    """In bytes, under the names that a manifest's card has. Empty if the allocator keeps no statistics."""
+    if not keeps_statistics():
+        return {}
     stats = torch.cuda.memory_stats_as_nested_dict(device)
     allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
     return {
@@ -151,7 +158,9 @@ def usage(device: int) -> dict[str, int]:
 
 
 def allocation_count() -> int:
-    """How many allocations have succeeded so far. Always 0 under cudaMallocAsync."""
+    """How many allocations have succeeded so far. Only PyTorch's own allocator counts them."""
+    if backend() != "native":
+        return 0
     return sum(torch.cuda.memory_stats_as_nested_dict(device)["allocation"]["all"]["allocated"] for device in devices())
 
 

@@ -19,7 +19,7 @@ def measure(device: int | None, free: int | None = None, limit: int | None = Non
     for card in cards:
         if card["index"] == device and free is not None and limit is not None:
             card.update(free=free, limit=limit if limit < card["capacity"] else None)
-        elif card["index"] == device or card["peak_reserved"]:  # Asking about any other would open a context on it.
+        elif card["index"] == device or card.get("peak_reserved"):  # Asking about any other would open a context on it.
             card.update(free=_free(card["index"]), limit=_limit(card))
     return cards
 
@@ -66,10 +66,10 @@ def add_other_processes(cards: list[Card]) -> None:
     for card in cards:
         if reading := readings.get(card["index"]):
             users = [{"pid": pid, "bytes": size} for pid, size in reading.processes.items()]
-            if own := find_user(users, os.getpid(), card["reserved"]):
+            if own := find_user(users, os.getpid(), card.get("reserved", 0)):
                 users.remove(own)
-                in_use = card["capacity"] - (card["free"] or 0)
-                card["process_bytes"] = own["bytes"] if card["reserved"] <= (own["bytes"] or -1) <= in_use else None
+                least, most = card.get("reserved", 0), card["capacity"] - (card["free"] or 0)
+                card["process_bytes"] = own["bytes"] if least <= (own["bytes"] or -1) <= most else None
             card["others"] = users
             if card["free"] is None:
                 card["free"] = reading.free

@@ -44,7 +44,7 @@ class Collector:
             archive = moment.archive = Archive.create(self._options().out, manifest)
             archive.add(bundle.WATCH, self._watcher.record())
             with contained("read the allocator's summary"):
-                if moment.device is not None:
+                if moment.device is not None and allocator.keeps_statistics():
                     archive.add(bundle.SUMMARY, torch.cuda.memory_summary(moment.device))
             if moment.trigger == "host_memory":  # The kernel may not wait for a snapshot.
                 archive.save()

@@ -89,7 +89,7 @@ class Peers:
 
 def _usage() -> dict[int, dict[str, int]]:
     """Of the cards on which this process holds anything."""
-    return {device: figures for device in allocator.devices() if (figures := allocator.usage(device))["reserved"]}
+    return {device: figures for device in allocator.devices() if (figures := allocator.usage(device)).get("reserved")}
 
 
 def _merge(others: list[dict[str, Any]], peer: dict[str, Any], peer_pids: set[int]) -> None:

@@ -174,7 +174,7 @@ class Recorder:
 
 def _present(trigger: str, frames: list[FrameType]) -> Moment:
     figures = cards.measure(None)
-    fullest = max(figures, key=lambda card: card["reserved"])["index"] if figures else None
+    fullest = max(figures, key=lambda card: card.get("reserved", 0))["index"] if figures else None
     return Moment(trigger, stacks.describe(frames), figures, fullest)
 
 
@@ -183,6 +183,6 @@ def _failing_device(sighting: Sighting) -> int | None:
     devices = allocator.devices()
     if not devices or sighting.device in devices:
         return sighting.device if devices else None
-    reserved = {device: allocator.usage(device)["reserved"] for device in devices}
+    reserved = {device: allocator.usage(device).get("reserved", 0) for device in devices}
     current: int = torch.cuda.current_device()
     return current if reserved[current] or not any(reserved.values()) else max(reserved, key=reserved.__getitem__)

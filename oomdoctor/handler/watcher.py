@@ -39,7 +39,7 @@ class Watcher:
                 on_tick(host)
 
     def _sample(self, host: HostMemory | None) -> Sample:
-        usage = {device: allocator.usage(device) for device in allocator.devices()}
+        usage = {device: figures for device in allocator.devices() if (figures := allocator.usage(device))}
         return Sample(
             time.monotonic() - self._began,
             host.resident if host else 0,

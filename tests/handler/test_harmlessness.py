@@ -4,6 +4,7 @@ import pytest
 
 from oomdoctor.handler.guard import WARNING
 from oomdoctor.model import bundle
+from oomdoctor.units import MIB
 
 pytestmark = pytest.mark.gpu
 
@@ -155,6 +156,18 @@ def test_the_compiler_does_not_trace_the_handler(job):
         print({os.path.basename(code.co_filename) for code in traced})
     """)
     assert (done.stdout, done.bundle.manifest.recovered) == ("{'train.py'}\n", True)
+
+
+@pytest.mark.null_gpu
+def test_a_plugged_in_allocator_without_statistics(job):
+    done = job("""
+        torch.cuda.change_current_allocator(torch.cuda.CUDAPluggableAllocator("libc.so.6", "malloc", "free"))
+        kept = hold(1)
+        time.sleep(0.6)
+        oomdoctor.capture()
+    """)
+    assert (done.status, done.bundle.manifest.allocator_backend) == (0, "pluggable")
+    assert (done.bundle.card.capacity, done.bundle.card.allocated) == (8192 * MIB, None)
 
 
 def test_data_loader_workers_stay_quiet(job):
