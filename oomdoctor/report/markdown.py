@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from oomdoctor.model.diagnosis import Diagnosis, Finding, Fix
-from oomdoctor.model.site import Site
+from oomdoctor.model.site import Location
 from oomdoctor.report import wording
 from oomdoctor.report.job import is_job, job_of
 from oomdoctor.report.printable import printable, printable_lines
@@ -63,12 +63,14 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
     if finding.holder:
         note = f", {_text(finding.holder_note)}" if finding.holder_note else ""
         yield f"- **Held by** {_code(finding.holder)}{note}"
+    if finding.kept_at:
+        yield f"- **Kept at** {_site(finding.kept_at)}"
     if finding.site:
         yield f"- **{wording.site_role(finding.cause)}** {_site(finding.site)}"
     yield from (f"- {_text(sentence)}" for sentence in finding.evidence)
 
 
-def _site(site: Site) -> str:
+def _site(site: Location) -> str:
     source = (site.source or "").strip()
     return _code(wording.place_in_function(site)) + (f": {_code(source)}" if source else "")
 

@@ -22,7 +22,6 @@ _FOLDERS = re.compile(
     r"(?<![\w/.:>)\]])(?:~|[A-Za-z]:)?(?:[\\/][^\s\\/\"':,;()]+)+[\\/](?=[^\s\\/])|(?<=:)(?:/[\w.@-]+)+/"
 )
 _TRACEBACK_SOURCE = re.compile(r'(?m)^(?P<frame>(?P<lead>.*?)File ".*", line \d+.*\n)(?:(?P=lead)  +\S.*(?:\n|$))+')
-_QUOTED_SOURCE = re.compile(r"(?<=:)(\d+): `.*`")
 # A log records no host, but Ray, Slurm, the kernel and NCCL name one in their messages.
 _HOST_IN_MESSAGE = re.compile(
     r"(?i)(?<=ip=)[\d.]+|(?<=ip: )[\d.]+|(?<=srun: error: )[\w.-]+(?=: task)"
@@ -88,7 +87,6 @@ class _Scrubber:
 
     def _text(self, text: str) -> str:
         text = _TRACEBACK_SOURCE.sub(r"\g<frame>", text)
-        text = _QUOTED_SOURCE.sub(r"\1", text)
         for line in self._lines:
             text = text.replace(line, SOURCE)
         text = _HOST_IN_MESSAGE.sub(HOST, without_folders(text))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from oomdoctor.model.diagnosis import Diagnosis, Finding
-from oomdoctor.model.site import Site
+from oomdoctor.model.site import Location, Site
 from oomdoctor.report import wording
 from oomdoctor.report.printable import printable
 from oomdoctor.units import format_bytes
@@ -91,6 +91,8 @@ def _finding_rows(diagnosis: Diagnosis) -> Iterator[Row]:
     lead = diagnosis.findings[0] if diagnosis.findings else None
     if lead and lead.holder:
         yield Row("Held by", ", ".join(filter(None, [lead.holder, lead.holder_note])))
+    if lead and lead.kept_at:
+        yield _line_row("Kept at", lead.kept_at)
     if lead and lead.site:
         yield from _site_rows(wording.site_role(lead.cause), lead.site)
     elif diagnosis.failed_at:
@@ -103,10 +105,14 @@ def _finding_rows(diagnosis: Diagnosis) -> Iterator[Row]:
         yield Row("Also", _in_short(finding))
 
 
+def _line_row(label: str, location: Location) -> Row:
+    source = (location.source or "").strip()
+    where = f"{wording.place(location)}   {source}" if source else wording.place_in_function(location)
+    return Row(label, where, "cyan", wraps=False)
+
+
 def _site_rows(label: str, site: Site) -> Iterator[Row]:
-    source = (site.source or "").strip()
-    where = f"{wording.place(site)}   {source}" if source else wording.place_in_function(site)
-    yield Row(label, where, "cyan", wraps=False)
+    yield _line_row(label, site)
     around = [f"called from {wording.place_in_function(caller)}" for caller in site.callers[:1]]
     around += [f"through {wording.place(site.library)}"] if site.library else []
     if around:

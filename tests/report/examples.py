@@ -36,6 +36,7 @@ def leak(**changes):
         bytes=7 * GIB,
         evidence=["+119 MiB on each of 61 iterations."],
         site=site,
+        kept_at=Location(file=SCRIPT, line=22, function="", source="total += loss"),
         holder="total",
         holder_note="a local of validate()",
         holder_steps=["total", "its autograd graph"],

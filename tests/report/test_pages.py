@@ -66,6 +66,7 @@ def test_the_verdict_reads_without_javascript(opened, sample):
     page = opened(render_html(diagnosis), java_script_enabled=False)
     finding = diagnosis.findings[0]
     expect(page.locator("#where")).to_contain_text(finding.site.source)
+    expect(page.locator("#where .keeping-line")).to_have_text(finding.kept_at.source)
     expect(page.locator("#where .holder")).to_have_text(finding.holder)
     expect(page.locator("#fix")).to_contain_text(f"frees {format_bytes(diagnosis.fixes[0].saves)}")
     expect(page.locator(".card-bar")).to_be_visible()

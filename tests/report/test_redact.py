@@ -14,13 +14,12 @@ TRACEBACK = f'''[rank0]:   File "{SCRIPT}", line 9, in main
 [rank0]:     private_call(secret_argument)
 [rank0]:     ^^^^^^^^^^^^
 [rank0]: torch.OutOfMemoryError: CUDA out of memory on NODE17. Tried to allocate 1.00 GiB.'''
-PRIVATE = ("casey", "secret", "node17", "NODE17", "lab.test", "square()", "loss.item", "def batch_loss")
+PRIVATE = ("casey", "secret", "node17", "NODE17", "lab.test", "square()", "+= loss", "def batch_loss")
 
 
 def telltale():
     diagnosis = leak(message=TRACEBACK, warnings=[f"Could not read {SCRIPT}"])
     diagnosis.findings[0].evidence.append(f"The line `{LINE}` ran on node17.lab.test.")
-    diagnosis.findings[0].evidence.append("Kept at train.py:90: `secret.append(x)`")
     diagnosis.exhibits.calls = [Call(-1, SCRIPT, 14, "batch_loss", 0, 1)]
     diagnosis.origin.source = "/home/casey/runs/oom-node17-rank0.oom.zip"
     diagnosis.origin.settings = {"TMPDIR": "/scratch/casey/tmp"}

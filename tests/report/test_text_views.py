@@ -18,6 +18,7 @@ def test_the_terminal_answers_why_where_and_what_to_change():
     assert lines[0] == "oomdoctor: out of memory on cuda:0. Cause: retained graph (high confidence)"
     for expected in (
         "  Held by    total, a local of validate()",
+        "  Kept at    train.py:22   total += loss",
         f"  Made at    train.py:14   {LINE}",
         "  Fix 1      Keep the number.  [frees 7.00 GiB: enough]",
         "             total += loss.item()",
