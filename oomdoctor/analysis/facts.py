@@ -118,10 +118,12 @@ class Facts:
     def failing_stack(self) -> Stack:
         """In backward, the stack of the thread that waits for it, where that is known."""
         recorded = self.calls.frames[self.failing_stack_index]
-        witness = self.incident.manifest or self.incident.text
-        if not self.failure or not witness or any(map(is_user, recorded)):
+        if not self.failure or any(map(is_user, recorded)):
             return recorded
-        return tuple(witness.traceback) or recorded
+        witness = self.incident.manifest or self.incident.text
+        if witness and witness.traceback:
+            return tuple(witness.traceback)
+        return recorded or (self.history.backward_call if self.failure.oom else ())
 
     @cached_property
     def autograd_node(self) -> str | None:
@@ -160,6 +162,14 @@ class Facts:
         recent = self.history.traced & (self.lifetimes.born >= self.iterations.start_of(len(self.iterations) - 1))
         return self.phase == "backward" or bool((recent & self.history.made_for(Purpose.BACKWARD)).any())
 
+    @cached_property
+    def backward_is_ahead(self) -> bool:
+        """Whether the source calls `backward()` on the failing call's line or just below it."""
+        site = self.calls.site(self.calls.position_frames[self.calls.position[self.failing_stack_index]])
+        return site is not None and any(
+            "backward(" in text for number, text in site.context.items() if number >= site.line
+        )
+
     def alive_in(self, *accounts: AccountKind) -> Mask:
         return self.history.alive & np.isin(self.kinds, [CODE[account] for account in accounts])
 
@@ -170,4 +180,6 @@ class Facts:
         """The user's line that accounts for most of these allocations."""
         lines = StackGraph(self.calls, self.lifetimes.stack[rows], self.lifetimes.size[rows]).lines()
         line = next((line for line in lines if is_user(line.frame)), lines[0] if lines else None)
+        if line is None and (rows & self.history.made_for(Purpose.BACKWARD)).any():
+            return self.calls.site(self.history.backward_call)
         return self.calls.site(line.stack) if line else None

@@ -68,6 +68,8 @@ def _keeps_intermediates(history: History, iterations: Iterations, survivors: Su
     remains, total = made[kept[made]], lifetimes.size[made].sum()
     if lifetimes.size[remains].sum() < _MIN_KEPT_SHARE * total:
         return False
+    if lifetimes.size[made[history.died_in_backward(made)]].sum() >= _MIN_KEPT_SHARE * total:
+        return False  # A backward pass has freed this graph.
     # A graph keeps what goes into a layer. Only what comes out of layers is what hooks collect.
     is_layer_output = calls.weighted_layer[lifetimes.stack]
     other_results = lifetimes.size[made[~is_layer_output[made]]].sum()

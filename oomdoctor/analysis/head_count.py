@@ -13,16 +13,19 @@ from oomdoctor.model.frames import Stack
 from oomdoctor.model.snapshot import Ints, Mask
 
 _MIN_PILE = 8  # Like blocks that count as a pile when nothing else speaks for one.
+_ALONE_SHARE = 0.95
 
 
-def inferred_trends(history: History, iterations: Iterations, untraced: Mask) -> tuple[list[Trend], Mask]:
-    """The trends among `untraced` blocks, and the blocks that belong to them."""
+def inferred_trends(history: History, iterations: Iterations, untraced: Mask, plain: Mask) -> tuple[list[Trend], Mask]:
+    """The trends among `untraced` blocks, and their blocks. `plain` ones are known to be in no graph."""
     lifetimes = history.lifetimes
     candidates = history.alive & history.made_for(Purpose.DIRECT, Purpose.FORWARD) & ~history.weights
     counts = np.bincount(lifetimes.stack[candidates], minlength=len(history.calls.frames))
     old_rows = np.flatnonzero(untraced & candidates)
     old_stacks = lifetimes.stack[old_rows]
     passes_by_stack = dict(_piles(history, iterations, counts, np.unique(old_stacks).tolist()))
+    if len(iterations):  # Then all the old blocks are from finished passes.
+        passes_by_stack = dict(_results_of_old_passes(history, old_rows, plain)) | passes_by_stack
     trends, piled = [], np.zeros(len(lifetimes), bool)
     for stack, passes in passes_by_stack.items():
         # The latest pass may still be running.
@@ -61,6 +64,17 @@ def _piles(history: History, iterations: Iterations, counts: Ints, stacks: list[
             passes = int(counts[[*inside, *beside]].min())
         if passes:
             yield from ((stack, passes) for stack in [*inside, *beside] if counts[stack] >= passes - 1)
+
+
+def _results_of_old_passes(history: History, old_rows: Ints, plain: Mask) -> Iterator[tuple[int, int]]:
+    """A model's results that are no graph's: the handler says so, or they outnumber the layers and stand alone."""
+    rows = old_rows[history.in_model[old_rows]]
+    stacks, sizes = history.lifetimes.stack[rows], history.lifetimes.size[rows]
+    for stack, count in zip(*np.unique(stacks, return_counts=True), strict=True):
+        own = stacks == stack
+        alone = sizes[own].sum() >= _ALONE_SHARE * sizes.sum() and count > history.layer_count > 0
+        if count > MIN_GENERATIONS and (alone or plain[rows[own]].all()):
+            yield int(stack), int(count) + 1
 
 
 def _outnumber_layers(history: History, counts: Ints) -> bool:

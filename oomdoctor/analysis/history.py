@@ -6,7 +6,8 @@ import numpy as np
 
 from oomdoctor.analysis.calls import Calls
 from oomdoctor.analysis.lifetimes import BEFORE_HISTORY, Lifetimes
-from oomdoctor.analysis.purposes import Purpose
+from oomdoctor.analysis.purposes import Purpose, calls_backward
+from oomdoctor.model.frames import Stack
 from oomdoctor.model.snapshot import DeviceSnapshot, Ints, Mask
 
 # A bias or a norm's scale is smaller than the matrix just before it by at least this factor.
@@ -47,6 +48,21 @@ class History:
         sizes = self.lifetimes.requested[self.weights | (self.alive & self.made_for(Purpose.MODEL_COPY))]
         before = np.maximum(np.roll(sizes, 1), np.roll(sizes, 2))
         return int(np.count_nonzero(sizes * _BIAS_RATIO > before))
+
+    def died_in_backward(self, rows: Ints) -> Mask:
+        """The frees after a backward pass's last allocation may as well be the user's, so they do not count."""
+        traced = np.flatnonzero(self.traced)
+        following = np.searchsorted(self.lifetimes.born[traced], self.lifetimes.died[rows])
+        is_backward = np.concatenate([[False], self.purpose[traced] == Purpose.BACKWARD, [False]])
+        return np.logical_and(is_backward[following], is_backward[following + 1])
+
+    @cached_property
+    def backward_call(self) -> Stack:
+        """The latest call of `backward()`. Its own allocations have no stack, but its seed gradient does."""
+        seeds = [index for index, stack in enumerate(self.calls.frames) if calls_backward(stack)]
+        rows = np.flatnonzero(self.traced & np.isin(self.lifetimes.stack, seeds))
+        stack = self.calls.frames[self.lifetimes.stack[rows[-1]]] if len(rows) else ()
+        return tuple(frame for frame in stack if frame.function != "_make_grads")
 
     @cached_property
     def allocated(self) -> Ints:

@@ -169,14 +169,10 @@ def _consumed_by_a_later_backward(history: History, visits: Visits, starts: Ints
     rows = visits.rows[history.made_for(Purpose.FORWARD, Purpose.DIRECT)[visits.rows]]
     rows = rows[lifetimes.died[rows] < history.end]
     born, died = (np.searchsorted(starts, times[rows], side="right") for times in (lifetimes.born, lifetimes.died))
-    rows, outlives = rows[died > born], died > born
-    if not outlives.any():
+    rows = rows[died > born]
+    if not len(rows):
         return set()
-    # The frees after a backward pass's last allocation may as well be the user's, so they do not count.
-    births = lifetimes.born[visits.rows]
-    following = np.searchsorted(births, lifetimes.died[rows]).clip(1, len(births) - 1)
-    is_backward = history.purpose[visits.rows] == Purpose.BACKWARD
-    consumed = is_backward[following] & is_backward[following - 1]
+    consumed = history.died_in_backward(rows)
     position, size = history.position[rows], lifetimes.size[rows]
     in_backward, in_all = np.bincount(position, weights=size * consumed), np.bincount(position, weights=size)
     if not (unrolled := set(np.flatnonzero(2 * in_backward > in_all).tolist())):

@@ -76,6 +76,8 @@ def find_precedent(history: History, iterations: Iterations, failing_stack: int,
     then = earlier[numbers == numbers[-1]]
     # A stack recurs for each layer, so count how far the failing iteration had come.
     reached = int(np.count_nonzero(same & (lifetimes.born >= started)))
+    if reached == len(then):  # Then the failing request itself began an iteration.
+        reached = 0
     row = then[min(reached, len(then) - 1)]
     end = iterations.start_of(int(numbers[-1]) + 1)
     after = int(lifetimes.born[row]) + 1

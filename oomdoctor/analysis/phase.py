@@ -2,7 +2,7 @@
 
 import re
 
-from oomdoctor.analysis.purposes import Purpose, purpose_of
+from oomdoctor.analysis.purposes import Purpose, calls_backward, purpose_of
 from oomdoctor.model.frames import Stack, library_path
 from oomdoctor.model.vocabulary import Phase
 
@@ -13,7 +13,7 @@ _EVALUATION = re.compile(r"_?(evaluat\w*|eval|eval_\w+|validat\w*|val_\w+|predic
 
 def phase_of(stack: Stack, in_backward: bool = False, grad_enabled: bool | None = None) -> Phase | None:
     purpose = purpose_of(stack)
-    if in_backward or purpose == Purpose.BACKWARD:
+    if in_backward or purpose == Purpose.BACKWARD or calls_backward(stack):
         return "backward"
     names = [frame.function for frame in stack]
     if any(_SAVING.fullmatch(frame.function) and library_path(frame.file) for frame in stack):

@@ -99,6 +99,12 @@ def outermost_module_call(stack: Stack) -> int | None:
     return None
 
 
+def calls_backward(stack: Stack) -> bool:
+    return any(
+        frame.function in ("backward", "grad") and _in(frame, "torch/autograd/__init__.py") for frame in stack[:4]
+    )
+
+
 def runs_weighted_layer(stack: Stack) -> bool:
     return bool(stack) and _WEIGHTED_LAYER.match(_first_path_outside_dispatch(stack)) is not None
 

@@ -10,6 +10,7 @@ from oomdoctor.analysis.iterations import Iterations
 from oomdoctor.analysis.lifetimes import BEFORE_HISTORY
 from oomdoctor.analysis.live_objects import LiveObjects
 from oomdoctor.analysis.purposes import SET_UP, Purpose
+from oomdoctor.analysis.retention import TensorFacts
 from oomdoctor.analysis.trends import Trend, observed_trends
 from oomdoctor.model.snapshot import Mask
 
@@ -41,7 +42,7 @@ def find_survivors(history: History, iterations: Iterations, live: LiveObjects) 
     trends = observed_trends(history, iterations, old & in_loop) if len(iterations) else []
     rising = old & in_loop & np.isin(lifetimes.stack, [trend.stack for trend in trends])
     untraced = history.alive & (lifetimes.born == BEFORE_HISTORY) & ~rising
-    inferred, piled = inferred_trends(history, iterations, untraced)
+    inferred, piled = inferred_trends(history, iterations, untraced, live.where(_is_plain))
     rising |= piled
     # Blocks older than the recording have no stack, but the same variable holds them.
     rising |= live.kin_of(rising, untraced & history.made_for(Purpose.NO_FRAMES) & live.with_role("tensor", "saved"))
@@ -54,6 +55,10 @@ def find_survivors(history: History, iterations: Iterations, live: LiveObjects) 
     earlier = rising | (old & in_loop & working) | whole_pass | (abandoned & working)
     one_off = once if len(iterations) else _made_before_the_model_ran(history, iterations) & working
     return Survivors(earlier, rising, one_off & ~earlier, sorted(trends + inferred, key=lambda trend: -trend.bytes))
+
+
+def _is_plain(tensor: TensorFacts) -> bool:
+    return tensor.role == "tensor" and not (tensor.in_graph or tensor.has_graph)
 
 
 def _loop_positions(history: History, iterations: Iterations) -> Mask:

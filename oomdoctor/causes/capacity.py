@@ -62,7 +62,7 @@ def _summary(facts: Facts) -> str:
 def _confidence(facts: Facts, rivals: list[Verdict]) -> Confidence:
     room, accounts = facts.room, facts.accounts
     unknown = accounts.get("unattributed", 0)
-    if 2 * unknown > room.allocated:
+    if 2 * unknown > room.allocated and not facts.live.known:
         return "low"
     doubt = (
         unknown

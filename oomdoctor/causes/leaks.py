@@ -87,9 +87,15 @@ def _confidence(facts: Facts, pile: Pile, decisive: bool) -> Confidence:
 
 
 def _has_no_other_reading(facts: Facts, pile: Pile) -> bool:
-    """Graphs that a running function is still chaining may be one training step's, bound for a backward pass."""
-    never_trained = not facts.history.made_for(Purpose.BACKWARD).any() and facts.iterations.found_by != "optimizer"
-    return not (pile is facts.piles.graphs and pile.ongoing and never_trained and facts.training.optimizers)
+    # A few like blocks that the history never saw arrive may be a buffer that was filled once.
+    is_a_trend = pile.observed or pile is facts.piles.graphs or pile.iterations >= thresholds.TELLING_PILE
+    return is_a_trend and not (may_be_one_step(facts, pile) and facts.training.optimizers)
+
+
+def may_be_one_step(facts: Facts, pile: Pile) -> bool:
+    """Graphs that pile up before any backward pass or optimizer step may all be meant for the first one."""
+    has_stepped = facts.history.made_for(Purpose.BACKWARD).any() or facts.iterations.found_by == "optimizer"
+    return pile is facts.piles.graphs and not has_stepped and facts.phase not in ("evaluation", "generation")
 
 
 def _trend_evidence(facts: Facts, pile: Pile) -> list[str]:

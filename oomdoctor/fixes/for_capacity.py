@@ -32,6 +32,7 @@ def for_capacity(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
     candidates = [
         _drop_earlier_results(facts),
         _no_grad(facts),
+        _keep_data_on_the_cpu(facts),
         _checkpointing(facts, verdict, libraries),
         leaner_operator(facts, libraries),
         _smaller_batch(facts, libraries),
@@ -57,8 +58,8 @@ def _is_enough_scaled(facts: Facts, share_saved: float) -> bool | None:
     """For a remedy that shrinks what is yet to come in this iteration as well."""
     needed, room = facts.outlook.needed, facts.room
     saves = int(_batch_bytes(facts) * share_saved)
-    if needed is None:
-        return facts.outlook.is_enough(saves)
+    if needed is None or facts.phase == "generation":  # There the cache goes on growing, and no one knows how far.
+        return False if facts.outlook.is_enough(saves) is False else None
     # Gradients may be among what is yet to come, and they do not shrink.
     to_come = max(0, needed - room.wanted - facts.accounts.get("weights", 0) + facts.accounts.get("gradients", 0))
     return facts.outlook.is_enough(saves + int(to_come * share_saved))
@@ -73,6 +74,14 @@ def _drop_earlier_results(facts: Facts) -> Fix | None:
     if pile.iterations > 1:
         text = f"Keep fewer of {what}, or keep them on the CPU."
     return Fix(id="release", text=text, saves=pile.bytes, enough=facts.outlook.is_enough(pile.bytes))
+
+
+def _keep_data_on_the_cpu(facts: Facts) -> Fix | None:
+    holder = facts.live.main_holder(facts.alive_in("unattributed") & facts.survivors.one_off)
+    if not holder or holder.retained_bytes < thresholds.CULPRIT_SHARE * facts.room.usable:
+        return None
+    text = f"Keep `{holder.path}` on the CPU, and move only what each step needs."
+    return Fix(id="release", text=text, saves=holder.bytes, enough=facts.outlook.is_enough(holder.bytes))
 
 
 def _no_grad(facts: Facts) -> Fix | None:
@@ -102,9 +111,7 @@ def _has_trained_here(facts: Facts) -> bool:
     is_here = visits.position == facts.calls.position[facts.failing_stack_index]
     here = facts.iterations.number(visits.start[is_here])
     backward = facts.iterations.number(visits.start[visits.purpose == Purpose.BACKWARD])
-    site = facts.calls.site(facts.calls.position_frames[facts.calls.position[facts.failing_stack_index]])
-    below = "".join(text for number, text in site.context.items() if number >= site.line) if site else ""
-    return bool(np.isin(here, backward).any()) or "backward(" in below or not visits.enters_model[is_here].any()
+    return bool(np.isin(here, backward).any()) or facts.backward_is_ahead or not visits.enters_model[is_here].any()
 
 
 def _saved_by_forward(facts: Facts) -> Mask:

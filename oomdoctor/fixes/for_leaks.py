@@ -29,6 +29,10 @@ def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> 
     lines = [text for lines in facts.incident.sources.values() for text in lines.values()]
     if facts.trains and (not lines or any("retain_graph=True" in text for text in lines)):
         text += " If `backward()` has `retain_graph=True`, drop it."
+    if any("create_graph=True" in text for text in lines):
+        text += " `create_graph=True` gives the gradients a graph of their own."
+    if facts.backward_is_ahead and not facts.trains:
+        text += " If they are meant for one `backward()`, call it on each loss at once: the gradients add up."
     code = line.with_call("detach") if line else None
     fixes = [_fix(facts, "detach", text, saves, code)]
     if facts.trains:
