@@ -66,14 +66,18 @@ def _evidence_at(path: Path) -> list[Path | InputError]:
     from oomdoctor.pipeline import diagnose
     from oomdoctor.pipeline.inputs import gathered
 
+    evidence: list[Path | InputError] = []
     with gathered([path]) as found:
-        return [
-            item if isinstance(item, InputError) else Path(item.file.path)
-            for item in found
-            if isinstance(item, InputError)
-            or not item.is_text
-            or any(diagnosis.cause != "none" for diagnosis in diagnose([item.file]).diagnoses)
-        ]
+        for item in found:
+            if isinstance(item, InputError):
+                evidence.append(item)
+            elif os.path.isdir(item.file.path):
+                evidence.append(
+                    InputError(f"{item.file.name}: this is an unpacked bundle: zip the folder and send that")
+                )
+            elif not item.is_text or any(one.cause != "none" for one in diagnose([item.file]).diagnoses):
+                evidence.append(Path(item.file.path))
+    return evidence
 
 
 def _unsent(url: str) -> dict[Path, _Labels]:

@@ -1,6 +1,7 @@
 """The client against a scripted server, which can misbehave as the real one does not."""
 
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ from click.testing import CliRunner
 from oomdoctor import client, spool
 from oomdoctor.cli.main import main
 from tests.servers import free_ports
-from tests.service.evidence import log
+from tests.service.evidence import SAMPLES, log
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -117,6 +118,13 @@ def test_a_folder_gives_only_its_evidence(server, file):
     file.with_name("notes.txt").write_text("private\n")
     assert upload(file.parent, "--url", server.url).exit_code == 0
     assert [log() in body for _, body in server.seen] == [True]
+
+
+def test_an_unpacked_bundle_is_named_and_not_sent_in_pieces(server, tmp_path):
+    shutil.unpack_archive(SAMPLES / "growth.oom.zip", tmp_path / "run")
+    result = upload(tmp_path, "--url", server.url)
+    assert (result.exit_code, server.seen) == (2, [])
+    assert "unpacked bundle" in result.stderr
 
 
 @pytest.mark.parametrize("url", ["localhost:8000", "file:///tmp/x", "http://127.0.0.1:port", "http://[::1", ""])
