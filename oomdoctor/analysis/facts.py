@@ -1,5 +1,6 @@
 """All that is known of one device, each part worked out when a rule first asks for it."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from oomdoctor.analysis.calls import Calls
 from oomdoctor.analysis.failure import Failure
 from oomdoctor.analysis.heap import Heap, heap_at, reserved_curve
 from oomdoctor.analysis.history import History
-from oomdoctor.analysis.iterations import Iterations, find_iterations
+from oomdoctor.analysis.iterations import Iterations, find_iterations, is_optimizer_step
 from oomdoctor.analysis.leftovers import Leftover, find_leftovers
 from oomdoctor.analysis.lifetimes import trace_lifetimes
 from oomdoctor.analysis.live_objects import LiveObjects
@@ -28,6 +29,9 @@ from oomdoctor.model.site import Site
 from oomdoctor.model.snapshot import NO_STACK, Ints, Mask, Snapshot
 from oomdoctor.model.training import TrainingState
 from oomdoctor.model.vocabulary import AccountKind, Phase
+
+# One training step may call the model this often before its backward pass, as for a triplet or several crops.
+_CALLS_PER_STEP = 4
 
 
 class Facts:
@@ -74,7 +78,19 @@ class Facts:
 
     @cached_property
     def iterations(self) -> Iterations:
-        return find_iterations(self.history, self.snapshot.annotations)
+        found = find_iterations(self.history, self.snapshot.annotations)
+        if not (self.failure and 0 < len(found) < _CALLS_PER_STEP and self.before_first_step):
+            return found
+        caller = self.calls.position_frames[self.calls.position[self.failing_stack_index]][:1]
+        is_one_step = self.backward_is_ahead or any(frame.function == "<listcomp>" for frame in caller)
+        return replace(found, starts=found.starts[:0]) if is_one_step else found
+
+    @cached_property
+    def before_first_step(self) -> bool:
+        """The program may be training, and the history shows neither a backward pass nor an optimizer step."""
+        stepped = any(is_optimizer_step(note) for note in self.snapshot.annotations)
+        is_inference = phase_of(self.failing_stack, False, self.training.grad_enabled) in ("evaluation", "generation")
+        return not (stepped or is_inference or self.history.made_for(Purpose.BACKWARD).any())
 
     @cached_property
     def survivors(self) -> Survivors:

@@ -57,7 +57,9 @@ def _keeps_intermediates(history: History, iterations: Iterations, survivors: Su
     traced = np.flatnonzero(kept & history.traced & (iterations.number(lifetimes.born) >= first_whole))
     if not len(traced):
         passes = max((trend.iterations for trend in survivors.trends if trend.stack in stacks), default=1)
-        return len(stacks) > 1 or int(kept.sum()) >= (_MIN_BLOCKS_PER_PASS - 0.5) * passes
+        totals = np.bincount(lifetimes.stack[kept], lifetimes.size[kept])
+        varied = totals.max() < (1 - _MIN_KEPT_SHARE) * totals.sum()
+        return bool(varied) or int(kept.sum()) >= (_MIN_BLOCKS_PER_PASS - 0.5) * passes
 
     # Judge by the pass that left most. The latest is passed over if possible: the loop's variables hold more of it.
     numbers = iterations.number(lifetimes.born[traced])

@@ -52,12 +52,16 @@ def find_iterations(history: History, annotations: list[Annotation]) -> Iteratio
     return Iterations(by_repetition, "repetition", visits)
 
 
+def is_optimizer_step(note: Annotation) -> bool:
+    return note.name.startswith("Optimizer.step")
+
+
 def _after_optimizer_steps(history: History, visits: Visits, annotations: list[Annotation]) -> Ints:
     device = history.device
     ends = [
         note.time_us
         for note in annotations
-        if note.name.startswith("Optimizer.step") and not note.is_start and note.device == device.index
+        if is_optimizer_step(note) and not note.is_start and note.device == device.index
     ]
     births = history.lifetimes.born[visits.rows]
     following = np.unique(np.searchsorted(device.events.time_us[births], ends, side="right"))

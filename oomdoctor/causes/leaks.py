@@ -8,7 +8,6 @@ from oomdoctor.analysis.facts import Facts
 from oomdoctor.analysis.keeping_line import KeepingLine, find_keeping_line
 from oomdoctor.analysis.outlook import ALIKE
 from oomdoctor.analysis.piles import Pile
-from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.causes import thresholds
 from oomdoctor.causes.verdict import Verdict, name_holder
 from oomdoctor.model.diagnosis import Finding
@@ -89,13 +88,9 @@ def _confidence(facts: Facts, pile: Pile, decisive: bool) -> Confidence:
 def _has_no_other_reading(facts: Facts, pile: Pile) -> bool:
     # A few like blocks that the history never saw arrive may be a buffer that was filled once.
     is_a_trend = pile.observed or pile is facts.piles.graphs or pile.iterations >= thresholds.TELLING_PILE
-    return is_a_trend and not (may_be_one_step(facts, pile) and facts.training.optimizers)
-
-
-def may_be_one_step(facts: Facts, pile: Pile) -> bool:
-    """Graphs that pile up before any backward pass or optimizer step may all be meant for the first one."""
-    has_stepped = facts.history.made_for(Purpose.BACKWARD).any() or facts.iterations.found_by == "optimizer"
-    return pile is facts.piles.graphs and not has_stepped and facts.phase not in ("evaluation", "generation")
+    # Graphs that pile up before any step has been taken may all be meant for the first one.
+    may_be_one_step = pile is facts.piles.graphs and facts.before_first_step and facts.training.optimizers
+    return is_a_trend and not may_be_one_step
 
 
 def _trend_evidence(facts: Facts, pile: Pile) -> list[str]:

@@ -1,7 +1,7 @@
 """Autograd graphs of earlier iterations are alive, without end or just one too many."""
 
 from oomdoctor.analysis.facts import Facts
-from oomdoctor.causes import leaks, thresholds
+from oomdoctor.causes import leaks
 from oomdoctor.causes.verdict import Verdict
 from oomdoctor.model.diagnosis import RuledOut
 from oomdoctor.units import counted, format_bytes
@@ -9,8 +9,6 @@ from oomdoctor.units import counted, format_bytes
 
 def examine(facts: Facts) -> Verdict | RuledOut | None:
     pile = facts.piles.graphs
-    if _is_one_step(facts):
-        return None
     if not leaks.is_notable(facts, pile):
         if not facts.failure or not len(facts.iterations):
             return None
@@ -45,19 +43,6 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
             "A list that held the same tensors would leave the same trace."
         )
     return leaks.weigh(facts, pile, "retained_graph", summary, evidence)
-
-
-def _is_one_step(facts: Facts) -> bool:
-    """A few calls of the model, in a comprehension or with `backward()` just ahead, before any step has run."""
-    pile = facts.piles.graphs
-    caller = facts.calls.position_frames[facts.calls.position[facts.failing_stack_index]][:1]
-    gathers = facts.backward_is_ahead or any(frame.function == "<listcomp>" for frame in caller)
-    return (
-        pile.bytes > 0
-        and pile.iterations < thresholds.CALLS_PER_STEP
-        and leaks.may_be_one_step(facts, pile)
-        and gathers
-    )
 
 
 def _keeps_replaced_parameters(facts: Facts) -> bool:

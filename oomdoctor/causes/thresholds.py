@@ -23,8 +23,6 @@ NOTABLE_SHARE = 0.02
 CULPRIT_SHARE = 0.10
 # A leak that holds this share and is still growing would undo any other fix before long.
 RUNAWAY_SHARE = 0.30
-# One training step may call the model this often before its backward pass, as for a triplet or several crops.
-CALLS_PER_STEP = 4
 # So many like results, from passes that the history does not show, are no coincidence.
 TELLING_PILE = 16
 # With no failure, growth is reported after this many iterations, and is trusted after the second number.

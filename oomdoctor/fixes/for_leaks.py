@@ -1,6 +1,7 @@
 """Remedies for what earlier iterations left: graphs, and tensors that pile up."""
 
 from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.iterations import is_optimizer_step
 from oomdoctor.analysis.piles import Pile
 from oomdoctor.causes import thresholds
 from oomdoctor.causes.leaks import keeping_line, removable_bytes
@@ -112,7 +113,7 @@ def _saved_by_dropping(facts: Facts, pile: Pile) -> int:
 def _steps_an_optimizer(facts: Facts) -> bool:
     times = facts.device.events.time_us
     since = times[facts.iterations.start_of(len(facts.iterations) - 1)] if len(times) else 0
-    return any(note.name.startswith("Optimizer.step") and note.time_us >= since for note in facts.snapshot.annotations)
+    return any(is_optimizer_step(note) and note.time_us >= since for note in facts.snapshot.annotations)
 
 
 def _fix(facts: Facts, fix: FixId, text: str, saves: int, code: str | None) -> Fix:
