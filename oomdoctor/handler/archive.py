@@ -22,7 +22,6 @@ class Archive:
         self.path = path
         self.manifest = manifest
         self.is_saved = False
-        self._saved_as: tuple[int, int] | None = None
         self._members = io.BytesIO()  # a zip of all but the manifest, so that nothing is compressed twice
 
     @classmethod
@@ -44,18 +43,19 @@ class Archive:
         archive.is_saved = True
         return archive
 
+    def amend(self, **fields: Any) -> None:
+        self.manifest.update(fields)
+        self.save()
+
     def add(self, name: str, content: bytes | str | dict[str, Any]) -> None:
         _append(self._members, name, content)
 
-    def save(self, overrule: bool = True) -> None:
-        """Without `overrule`, a file that another process has rewritten or removed since the last save stays so."""
+    def save(self) -> None:
         whole = io.BytesIO(self._members.getvalue())
         _append(whole, bundle.MANIFEST, json.dumps(self.manifest, indent=1))
-        within(WRITE_SECONDS, f"write {self.path}", lambda: self._write(whole.getvalue(), overrule))
+        within(WRITE_SECONDS, f"write {self.path}", lambda: self._write(whole.getvalue()))
 
-    def _write(self, content: bytes, overrule: bool) -> None:
-        if not overrule and _version_of(self.path) != self._saved_as:
-            return
+    def _write(self, content: bytes) -> None:
         try:
             write_atomically(self.path, content)
         except OSError as error:
@@ -64,20 +64,12 @@ class Archive:
             refused, self.path = self.path.parent, Path(tempfile.mkdtemp(prefix="oomdoctor-reports-"), self.path.name)
             write_atomically(self.path, content)
             warn(f"could not write in {refused} ({error.strerror}), so the evidence is in {self.path.parent}")
-        self.is_saved, self._saved_as = True, _version_of(self.path)
+        self.is_saved = True
 
 
 def discard(path: str | Path) -> None:
     with suppress(OSError):
         os.unlink(path)
-
-
-def _version_of(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size
 
 
 def _append(buffer: io.BytesIO, name: str, content: bytes | str | dict[str, Any]) -> None:

@@ -83,13 +83,17 @@ class Farewell:
         """Marks a worker's failure fatal, for a parent that is dying of it. False if no worker has failed."""
         notes = self._notes_of_workers()
         if notes and not any(note["recovered"] is False for note in notes):
-            archive = Archive.reopen(Path(notes[-1]["path"]))
-            archive.manifest.update(recovered=False, while_saving=False)
-            archive.save()
             self._own = {**notes[-1], "recovered": False, "parent": _parent()}
+            self._job.post(_FAILURE, self._own)
+            Archive.reopen(Path(notes[-1]["path"])).amend(recovered=False, while_saving=False)
             self._taken_over.add(notes[-1]["path"])
             self._to_upload.append(notes[-1]["path"])
         return bool(notes)
+
+    def is_blamed(self, bundle: Path) -> bool:
+        """Whether the parent has died of this process's failure."""
+        note = self._job.notes(_FAILURE).get(_parent())
+        return note is not None and note["path"] == str(bundle)
 
     def begin(self, job_failed: bool, piped: bool = False) -> None:
         """Starts the reporter on whatever has not been shown or uploaded yet."""

@@ -31,7 +31,8 @@ class Allowance:
 class Ledger:
     """Only the latest failure can still prove fatal: a program that fails again has outlived the one before."""
 
-    def __init__(self, capture: Capture, announce: Callable[[Moment], None]) -> None:
+    def __init__(self, capture: Capture, announce: Callable[[Moment], None], is_blamed: Callable[[Path], bool]) -> None:
+        self._is_blamed = is_blamed
         self._capture = capture
         self._announce = announce
         self.latest: Moment | None = None
@@ -63,8 +64,8 @@ class Ledger:
         earlier = failure.bundle
         for shelf in self._recovered.values():
             shelf[:] = [path for path in shelf if path != earlier]
-        if earlier and not afresh:
-            self._save_outcome(failure)
+        if failure.archive and earlier and not afresh:
+            failure.archive.amend(**failure.outcome())
         else:
             self._capture(failure, frames)
             if earlier and failure.bundle not in (None, earlier):
@@ -75,9 +76,13 @@ class Ledger:
         failure.recovered = True
         while failure.peer_bundles:
             discard(failure.peer_bundles.pop())
-        if not failure.bundle:
+        # A pool's worker lives on, but its parent may die of the error and mark the bundle so, even during our write.
+        if not (failure.archive and failure.bundle) or self._is_blamed(failure.bundle):
             return
-        self._save_outcome(failure)
+        failure.archive.amend(**failure.outcome())
+        if self._is_blamed(failure.bundle):
+            failure.archive.amend(recovered=False, while_saving=False)
+            return
         self._announce(failure)
         if failure.while_saving:
             say(
@@ -95,12 +100,6 @@ class Ledger:
 
     def recovered_bundles(self) -> list[Path]:
         return [path for shelf in self._recovered.values() for path in shelf]
-
-    def _save_outcome(self, failure: Moment) -> None:
-        if failure.archive and failure.archive.is_saved:
-            failure.archive.manifest.update(failure.outcome())
-            # A pool's worker lives on, but its parent may have died of the error and marked the bundle so.
-            failure.archive.save(overrule=not failure.recovered)
 
 
 def went_on_after(failure: Moment, for_seconds: float = 0) -> bool:

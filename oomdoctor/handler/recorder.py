@@ -17,8 +17,8 @@ _TRIGGERS = {Kind.ALLOCATOR: "oom", Kind.DEVICE: "error", Kind.PERHAPS_DEVICE: "
 
 
 class Recorder:
-    def __init__(self, capture: Capture, announce: Callable[[Moment], None]) -> None:
-        self.ledger = Ledger(capture, announce)
+    def __init__(self, capture: Capture, announce: Callable[[Moment], None], is_blamed: Callable[[Path], bool]) -> None:
+        self.ledger = Ledger(capture, announce, is_blamed)
         self.is_observing = False
         self.host_alarm: Moment | None = None
         self._capture = capture

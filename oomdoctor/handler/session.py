@@ -35,7 +35,7 @@ class Session:
         self._peers = Peers(self._job, self._leave_peer_bundle)
         self._collector = Collector(self._options, self._watcher, self._peers)
         self._farewell = Farewell(self._options, self._job)
-        self._recorder = Recorder(self._capture, self._farewell.announce)
+        self._recorder = Recorder(self._capture, self._farewell.announce, self._farewell.is_blamed)
         self._main_frame = hooks.MainFrame()
         self._exit_is_error: bool | None = None
         self._has_joined = False
