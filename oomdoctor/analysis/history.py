@@ -9,9 +9,11 @@ from oomdoctor.analysis.lifetimes import BEFORE_HISTORY, Lifetimes
 from oomdoctor.analysis.purposes import Purpose, calls_backward
 from oomdoctor.model.frames import Stack
 from oomdoctor.model.snapshot import DeviceSnapshot, Ints, Mask
+from oomdoctor.units import KIB
 
-# A bias or a norm's scale is smaller than the matrix just before it by at least this factor.
-_BIAS_RATIO = 8
+# A bias or a norm's scale is this much smaller than the model's typical matrix, and never larger than the second figure.
+_VECTOR_RATIO = 128
+_LARGEST_VECTOR = 256 * KIB
 
 
 class History:
@@ -46,8 +48,9 @@ class History:
     def layer_count(self) -> int:
         """About how many layers with weights there are. No single pass runs through more than these."""
         sizes = self.lifetimes.requested[self.weights | (self.alive & self.made_for(Purpose.MODEL_COPY))]
-        before = np.maximum(np.roll(sizes, 1), np.roll(sizes, 2))
-        return int(np.count_nonzero(sizes * _BIAS_RATIO > before))
+        sizes = np.sort(sizes)
+        typical = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)] if len(sizes) else 0
+        return int(np.count_nonzero(sizes >= min(typical / _VECTOR_RATIO, _LARGEST_VECTOR)))
 
     def died_in_backward(self, rows: Ints) -> Mask:
         """The frees after a backward pass's last allocation may as well be the user's, so they do not count."""

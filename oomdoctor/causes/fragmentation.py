@@ -59,7 +59,7 @@ def _stranded_cache(facts: Facts) -> FragmentationVerdict:
         made = f"made at {base_name(site.file)}:{site.line}" if site else "with no recorded stack"
         finding.evidence.append(
             f"{format_bytes(pin.bytes)} in {counted(pin.blocks, 'block')} {made} "
-            f"pins {counted(pin.segments, 'segment')}, stranding {format_bytes(pin.stranded)}."
+            f"keeps {counted(pin.segments, 'segment')} from being returned, stranding {format_bytes(pin.stranded)}."
         )
     verdict = FragmentationVerdict(finding, True, room.stranded, _replay(facts, room.usable))
     outlook = facts.outlook

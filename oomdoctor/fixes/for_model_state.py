@@ -78,8 +78,8 @@ def _lighter_optimizer(facts: Facts, libraries: Libraries) -> Fix | None:
         return None
     kept = {2: "two values", 1: "a value"}[_MOMENTS.get(_optimizer_file(facts) or "", 1)]
     text = (
-        f"This optimizer keeps {kept} for each parameter. Plain SGD keeps none, Adafactor almost none, "
-        "and an 8-bit optimizer a quarter as much."
+        f"Use a lighter optimizer. This one keeps {kept} for each parameter; plain SGD keeps none, "
+        "Adafactor almost none, and an 8-bit optimizer a quarter as much."
     )
     # In the step, forward and backward are known to have fitted without the state.
     enough = facts.outlook.is_enough(saves, facts.room.wanted if stepping else None)

@@ -25,12 +25,12 @@ def for_oversized_request(facts: Facts, verdict: Verdict, libraries: Libraries) 
         text = f"Give `{left.name}` {left.shape} and `{right.name}` {right.shape} the same shape{place}."
         code = f"{left.name}.reshape({right.name}.shape)"
         return [Fix(id="check_shapes", text=text, saves=size, code=code, changes_results=True), *fixes]
-    if verdict.pairs or verdict.broadcast or not (verdict.samples or verdict.earlier_size):
+    is_named_operator = any(frame.function.endswith("dist") for frame in facts.failing_stack[:2]) or facts.autograd_node
+    if not is_named_operator and (verdict.pairs or verdict.broadcast or not (verdict.samples or verdict.earlier_size)):
         text = f"Check the shapes{place}: an unintended broadcast, such as [N, 1] against [N], makes such a tensor."
-        # With no shapes to go by, a square matrix from an operation that is not about pairs is most often that slip.
+        # With no shapes to go by, a square matrix is most often that slip.
         is_square = verdict.pairs is not None and verdict.pairs.operand is None
-        is_about_pairs = any(frame.function.endswith("dist") for frame in facts.failing_stack[:2])
-        fixes.insert(0 if is_square and not is_about_pairs else 1, Fix(id="check_shapes", text=text))
+        fixes.insert(0 if is_square else 1, Fix(id="check_shapes", text=text))
     if leaner := leaner_operator(facts, libraries):
         fixes.insert(0, leaner)
     return fixes
