@@ -64,11 +64,12 @@ def test_a_capture_keeps_no_tensor_alive(job):
             action()
         for action in (run_out, fail_in_backward, oomdoctor.capture):
             swallow(lambda: step(action))
-            print(torch.cuda.memory_allocated() >= 64 * MIB)
+            # PyTorch's autograd thread lets go of an error a moment after the caller has seen it.
+            wait_for(lambda: torch.cuda.memory_allocated() < 64 * MIB)
         print(gc.isenabled())
     """)
     assert len(done.bundles) == 3
-    assert done.stdout.split() == ["False"] * 4
+    assert (done.status, done.stdout) == (0, "False\n")
 
 
 @pytest.mark.parametrize("before", ["pass", "work()", "oomdoctor.install()\nwork()"])
