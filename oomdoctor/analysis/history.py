@@ -11,7 +11,7 @@ from oomdoctor.model.frames import Stack
 from oomdoctor.model.snapshot import DeviceSnapshot, Ints, Mask
 from oomdoctor.units import KIB
 
-# A bias or a norm's scale is this much smaller than the model's typical matrix, and never larger than the second figure.
+# A bias or a norm's scale is this much smaller than the model's typical matrix, and within the second figure.
 _VECTOR_RATIO = 128
 _LARGEST_VECTOR = 256 * KIB
 

@@ -39,13 +39,16 @@ def find_survivors(history: History, iterations: Iterations, live: LiveObjects) 
     else:  # Only the time of birth tells the loop's tensors from the set-up's.
         in_loop = iterations.number(lifetimes.born) > 0
 
-    trends = observed_trends(history, iterations, old & in_loop) if len(iterations) else []
-    rising = old & in_loop & np.isin(lifetimes.stack, [trend.stack for trend in trends])
+    suspects = old & in_loop & ~live.with_role("gradient")
+    trends = observed_trends(history, iterations, suspects) if len(iterations) else []
+    rising = suspects & np.isin(lifetimes.stack, [trend.stack for trend in trends])
     untraced = history.alive & (lifetimes.born == BEFORE_HISTORY) & ~rising
     inferred, piled = inferred_trends(history, iterations, untraced, live.where(_is_plain))
     rising |= piled
-    # Blocks older than the recording have no stack, but the same variable holds them.
-    rising |= live.kin_of(rising, untraced & history.made_for(Purpose.NO_FRAMES) & live.with_role("tensor", "saved"))
+    # The same variable may also hold blocks that are too old to have a stack, or too young to have survived.
+    stackless = untraced & history.made_for(Purpose.NO_FRAMES) & live.with_role("tensor", "saved")
+    latest = history.alive & ~rising & np.isin(lifetimes.stack, lifetimes.stack[piled]) & live.with_role("tensor")
+    rising |= live.kin_of(rising, stackless | latest)
     abandoned = live.in_abandoned_graphs(history.alive & history.made_for(Purpose.FORWARD))
 
     working = ~history.made_for(*SET_UP, Purpose.KV_CACHE) & ~history.weights

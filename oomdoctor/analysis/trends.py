@@ -61,7 +61,7 @@ def observed_trends(history: History, iterations: Iterations, survivors: Mask) -
     for index, stack in enumerate(stacks.tolist()):
         window = slice(int(np.argmax(counts[index] > 0)), int(last_active[index]) + 1)
         purpose = history.calls.purpose[stack]
-        piles_up = _keeps_rising(counts[index, window], MIN_GENERATIONS - 1 if purpose in SET_UP else 1)
+        piles_up = _keeps_rising(counts[index, window], _rises_needed(purpose, history.has_frames))
         swells = not piles_up and purpose != Purpose.KV_CACHE and _swells(sizes[index, window])
         if not (piles_up or swells):
             continue
@@ -90,6 +90,13 @@ def _freed_in_turn(history: History, iterations: Iterations) -> int:
     lost = (lifetimes.born == BEFORE_HISTORY) & (lifetimes.stack == NO_STACK) & (when > 0) & (when < len(iterations))
     goes_on = len(np.unique(when[lost])) >= min(MIN_GENERATIONS, len(iterations) - 1)
     return int(lifetimes.requested[lost].sum()) if goes_on else 0
+
+
+def _rises_needed(purpose: int, has_frames: bool) -> int:
+    """A second model, with its optimizer state and gradients, is a step or two up and no leak."""
+    if purpose == Purpose.NO_FRAMES and has_frames:
+        return MIN_GENERATIONS
+    return MIN_GENERATIONS - 1 if purpose in SET_UP else 1
 
 
 def _keeps_rising(level: Ints, min_rises: int) -> bool:

@@ -51,7 +51,9 @@ def for_capacity(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
 
 def _batch_bytes(facts: Facts) -> int:
     """What is in use or asked for, and scales with the batch."""
-    return sum(facts.accounts.get(kind, 0) for kind in ("activations", "kv_cache")) + facts.room.requested
+    return max(
+        1, facts.bytes_of(facts.alive_in("activations", "kv_cache") & ~_weight_casts(facts)) + facts.room.requested
+    )
 
 
 def _is_enough_scaled(facts: Facts, share_saved: float) -> bool | None:
@@ -115,7 +117,15 @@ def _has_trained_here(facts: Facts) -> bool:
 
 
 def _saved_by_forward(facts: Facts) -> Mask:
-    return facts.alive_in("activations") & facts.history.in_model
+    return facts.alive_in("activations") & facts.history.in_model & ~_weight_casts(facts)
+
+
+def _weight_casts(facts: Facts) -> Mask:
+    """Autocast's half-size copies of the weights. They look like activations, and no batch size changes them."""
+    lifetimes = facts.lifetimes
+    halves = lifetimes.requested[facts.history.weights] // 2 if facts.training.autocast else []
+    made_by_layers = facts.alive_in("activations") & facts.calls.weighted_layer[lifetimes.stack]
+    return np.logical_and(made_by_layers, np.isin(lifetimes.requested, halves))
 
 
 def _layers(facts: Facts) -> Layers:
@@ -133,6 +143,8 @@ def _checkpointing(facts: Facts, verdict: Verdict, libraries: Libraries) -> Fix 
     keeps_little_else = layers.bytes < _MIN_GAIN * layers.count * layers.input_bytes
     group = round(math.sqrt(layers.count)) if keeps_little_else and not idle else 1
     saves = layers.bytes - layers.input_bytes * math.ceil(layers.count / group)
+    if facts.phase == "forward" and facts.failing_stack_index in facts.lifetimes.stack[_saved_by_forward(facts)]:
+        saves -= facts.room.requested  # The failing layer still needs its operand, which is as a rule as large.
     if saves <= 0:
         return None
     recomputed = group * layers.bytes / layers.count

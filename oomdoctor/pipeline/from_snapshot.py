@@ -56,7 +56,9 @@ def _judge_the_device_that_matters(incident: Incident, snapshot: Snapshot) -> tu
     """The one that failed; else that of the weightiest finding; else the one with the most reserved."""
     calls = Calls(snapshot.stacks, incident.sources)
     failure = find_failure(incident, snapshot)
-    devices = [failure.device] if failure else snapshot.devices
+    manifest = incident.manifest
+    own = manifest.device if manifest and manifest.trigger == "peer" else None  # A rank may have strayed onto others.
+    devices = [failure.device] if failure else [own] if own in snapshot.devices else list(snapshot.devices)
     judged = [(facts, judge(facts)) for facts in (Facts(incident, snapshot, calls, each, failure) for each in devices)]
 
     def importance(pair: tuple[Facts, Judgement]) -> tuple[int, int]:
