@@ -206,6 +206,11 @@ def test_capture_works_without_install(job):
     assert job("kept = hold(64)\noomdoctor.capture()", install=False).bundle.card.allocated == 64 * MIB
 
 
+def test_source_lines_can_be_kept_out(job):
+    found = job("oomdoctor.install(sources=False)\nrun_out()  # private").bundle
+    assert not any(b"# private" in member or b"torch.empty(mib" in member for member in found.members.values())
+
+
 needs_real_gpu = pytest.mark.skipif(not rig.ON_REAL_GPU, reason="the null GPU has no cuDNN or NCCL")
 FILL_REAL_CARD = """
     ballast = []
