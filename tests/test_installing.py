@@ -1,0 +1,42 @@
+"""The package as a stranger installs it: from a wheel and from a git URL, with no torch, used from another folder."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "sample_snapshots/growth.oom.zip"
+HEAVY = {"torch", "numpy", "networkx", "pydantic", "sqlalchemy", "jinja2", "click"}
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    loaded = run(sys.executable, "-c", "import sys, oomdoctor; print(*sys.modules)").split()
+    assert HEAVY.isdisjoint(loaded)
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="downloads the dependencies, so it runs only with CI set")
+def test_a_wheel_built_from_the_git_url_works_outside_the_checkout_without_torch(tmp_path):
+    venv.create(tmp_path / "venv", with_pip=True)
+    scripts = tmp_path / "venv" / ("Scripts" if sys.platform == "win32" else "bin")
+    run(scripts / "pip", "wheel", "--no-deps", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    (wheel,) = tmp_path.glob("oomdoctor-*.whl")
+    run(scripts / "pip", "install", wheel)
+    assert "torch" not in run(scripts / "pip", "freeze")
+
+    answer = run(scripts / "oomdoctor", "analyze", SAMPLE, "--json", "--html", "r.html", cwd=tmp_path)
+    assert json.loads(answer)["cause"] == "growth"
+    assert "predictions[*]" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "growth" in run(scripts / "oomdoctor", "list", cwd=tmp_path)
+    (tmp_path / "job.py").write_text("print('trained')")
+    assert run(scripts / "oomdoctor", "run", "job.py", cwd=tmp_path) == "trained\n"
