@@ -12,6 +12,7 @@ from oomdoctor.analysis.lifetimes import BEFORE_HISTORY
 from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.analysis.room import Room
 from oomdoctor.analysis.survivors import Survivors
+from oomdoctor.model.allocator import CUBLAS_WORKSPACE
 from oomdoctor.model.snapshot import DEFAULT_POOL, Ints, Mask
 from oomdoctor.model.vocabulary import AccountKind
 from oomdoctor.units import MIB
@@ -38,7 +39,6 @@ _BY_ROLE: dict[str, AccountKind] = {
     "gradient": "gradients",
     "optimizer_state": "optimizer_state",
 }
-_CUBLAS_WORKSPACE = 8_519_680  # Few tensors have this size by chance, and those come in numbers.
 _ROUND_WORKSPACES = (MIB, 32 * MIB, 128 * MIB)  # cuBLASLt; cuBLAS on Hopper and later; ROCm
 _WORKSPACES_PER_SIZE = 2  # One for the main thread, one for the autograd thread.
 
@@ -98,7 +98,7 @@ def _gradients(history: History, survivors: Survivors, exactly: bool) -> Mask:
 
 def _workspaces(history: History, iterations: Iterations, survivors: Survivors) -> Mask:
     lifetimes = history.lifetimes
-    found = history.alive & (lifetimes.requested == _CUBLAS_WORKSPACE)
+    found = history.alive & (lifetimes.requested == CUBLAS_WORKSPACE)
     found &= (
         np.bincount(lifetimes.stack[found], minlength=len(history.calls.frames))[lifetimes.stack]
         <= _WORKSPACES_PER_SIZE

@@ -38,9 +38,16 @@ class KeepingLine:
         return f"{self.source[:start]}{value}.{method}(){self.source[stop:]}"
 
 
+def without_indices(holder: str) -> str:
+    """`self.history` for `self.history[*]`."""
+    while holder.endswith("]") and "[" in holder:
+        holder = holder[: holder.rindex("[")]
+    return holder
+
+
 def find_keeping_line(sources: Sources, holder: str, near: Site | None) -> KeepingLine | None:
     """The nearest line to `near` that adds to the variable or attribute in which the path `holder` ends."""
-    name = holder.split("[")[0].rpartition(".")[2]
+    name = without_indices(holder).rpartition(".")[2]
     mention = re.compile(rf"\b{re.escape(name)}\b")
     found = [
         line

@@ -66,7 +66,8 @@ def find_piles(history: History, iterations: Iterations, survivors: Survivors, l
             return Pile(part, size, [], born_in, live.main_holder(part))
         # Blocks with no stack, from before the recording, stand for more iterations of the same.
         count = round(trends[0].iterations * max(1.0, rising.sum() / sum(trend.bytes for trend in trends)))
-        return Pile(part, size, trends, count, live.main_holder(part))
+        count = min(count, int(part.sum())) if not trends[0].swells else count  # Only some iterations may add to it.
+        return Pile(part, size, trends, max(2, count), live.main_holder(part))
 
     rest = rows & ~graphs
     return Piles(pile(graphs), pile(rest & survivors.rising), pile(rest & ~survivors.rising), known is not None)

@@ -12,6 +12,7 @@ from oomdoctor.analysis.live_objects import LiveObjects
 from oomdoctor.analysis.purposes import SET_UP, Purpose
 from oomdoctor.analysis.retention import TensorFacts
 from oomdoctor.analysis.trends import Trend, observed_trends
+from oomdoctor.model.allocator import CUBLAS_WORKSPACE
 from oomdoctor.model.snapshot import Mask
 
 _MIN_GRAPH_BLOCKS = 3  # A call of the model that left this many tensors left its pass, not its result.
@@ -39,7 +40,7 @@ def find_survivors(history: History, iterations: Iterations, live: LiveObjects) 
     else:  # Only the time of birth tells the loop's tensors from the set-up's.
         in_loop = iterations.number(lifetimes.born) > 0
 
-    suspects = old & in_loop & ~live.with_role("gradient")
+    suspects = old & in_loop & ~live.with_role("gradient") & ~_stream_workspaces(history)
     trends = observed_trends(history, iterations, suspects) if len(iterations) else []
     rising = suspects & np.isin(lifetimes.stack, [trend.stack for trend in trends])
     untraced = history.alive & (lifetimes.born == BEFORE_HISTORY) & ~rising
@@ -58,6 +59,15 @@ def find_survivors(history: History, iterations: Iterations, live: LiveObjects) 
     earlier = rising | (old & in_loop & working) | whole_pass | (abandoned & working)
     one_off = once if len(iterations) else _made_before_the_model_ran(history, iterations) & working
     return Survivors(earlier, rising, one_off & ~earlier, sorted(trends + inferred, key=lambda trend: -trend.bytes))
+
+
+def _stream_workspaces(history: History) -> Mask:
+    """cuBLAS keeps a workspace for each stream, so like blocks that each have a stream to themselves are no leak."""
+    lifetimes = history.lifetimes
+    rows = np.flatnonzero(history.alive & (lifetimes.requested == CUBLAS_WORKSPACE))
+    found = np.zeros(len(lifetimes), bool)
+    found[rows] = 2 * len(np.unique(lifetimes.stream[rows])) >= len(rows)
+    return found
 
 
 def _is_plain(tensor: TensorFacts) -> bool:

@@ -20,6 +20,8 @@ _PINS_TO_NAME = 2
 @dataclass
 class FragmentationVerdict(Verdict):
     table: ReplayTable | None
+    streams: int = 1
+    """Over how many streams the cache is spread."""
 
     @property
     def remedy(self) -> Replay | None:
@@ -122,6 +124,7 @@ def _swollen_cache(facts: Facts) -> Verdict | RuledOut | None:
         site=facts.calls.site(lines[0].stack) if lines else None,
     )
     verdict = FragmentationVerdict(finding, True, reserved - live, _replay(facts, None))
+    verdict.streams = len(np.unique(events.stream[made]))
     if verdict.table and verdict.remedy:
         peak = verdict.remedy.peak_reserved
         finding.evidence.append(f"Replayed with {verdict.remedy.conf}, the cache peaks at {format_bytes(peak)}.")

@@ -96,7 +96,7 @@ def _has_no_other_reading(facts: Facts, pile: Pile) -> bool:
 def _trend_evidence(facts: Facts, pile: Pile) -> list[str]:
     if not pile.trends or pile.iterations < thresholds.GROWTH_ITERATIONS:
         return []
-    rate, span = format_bytes(pile.per_iteration), counted(pile.iterations, "iteration")
+    rate, span = format_bytes(pile.bytes / pile.iterations), counted(pile.iterations, "iteration")
     if pile.swells:
         return [f"One tensor is replaced by a larger one again and again: +{rate} an iteration over about {span}."]
     blocks = counted(int(np.count_nonzero(pile.rows)), "block")

@@ -135,7 +135,9 @@ def _evidence(facts: Facts, verdict: OversizedVerdict) -> list[str]:
         of = f"rows of {pairs.operand.name} {pairs.operand.shape}" if pairs.operand else "items, if it is float32"
         evidence.append(f"{size} is a {list(pairs.shape)} tensor: an entry for every pair of {of}.")
     elif samples := verdict.samples:
-        sentence = f"{size} is {samples.count} samples of {format_bytes(samples.each)}"
+        # Inside a library the first axis may as well be tokens or pixels.
+        unit = "samples" if samples.operand.in_user_code else "rows"
+        sentence = f"{size} is {samples.count} {unit} of {format_bytes(samples.each)}"
         if verdict.earlier_size and verdict.earlier_size % samples.each == 0:
             sentence += f"; this operation ran with {verdict.earlier_size // samples.each} before"
         evidence.append(f"{sentence}; at most about {int(samples.count * verdict.fitting_share)} fit.")

@@ -35,7 +35,7 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
         evidence.append(
             "Backward passes run, and do not free these graphs."
             if facts.trains
-            else "No backward pass ran in the last iterations, so nothing freed what the graphs saved."
+            else "No backward pass went through these graphs, so nothing freed what they saved."
         )
     if not facts.piles.proven:
         evidence.append(

@@ -11,6 +11,7 @@ from oomdoctor.causes import thresholds
 from oomdoctor.causes.verdict import Verdict
 from oomdoctor.fixes.for_model_state import for_model_state, state_overflows
 from oomdoctor.fixes.frameworks import Libraries
+from oomdoctor.fixes.leaner_operators import leaner_operator
 from oomdoctor.fixes.phrases import at
 from oomdoctor.model.diagnosis import Fix
 from oomdoctor.model.frames import library_path
@@ -18,6 +19,7 @@ from oomdoctor.model.snapshot import Mask
 
 _MIN_LAYERS = 4  # So many layers' results are alive at once only if a graph keeps them.
 _MIN_GAIN = 1.5  # Checkpointing each block must drop at least a third of what the blocks keep.
+_INPUTS_TO_CHECK = 4
 _SMALLEST_SCALE = 1 / 64
 _CHECKPOINT = "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)"
 _CHECKPOINT_GROUPS = "x = checkpoint_sequential(layers, len(layers) // {group}, x, use_reentrant=False)"
@@ -33,8 +35,8 @@ def for_capacity(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
         _drop_earlier_results(facts),
         _no_grad(facts),
         _keep_data_on_the_cpu(facts),
-        _checkpointing(facts, verdict, libraries),
         leaner_operator(facts, libraries),
+        _checkpointing(facts, verdict, libraries),
         _smaller_batch(facts, libraries),
         _autocast(facts, libraries),
     ]
@@ -43,7 +45,7 @@ def for_capacity(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
 
     def rank(fix: Fix) -> tuple[bool, bool, bool]:
         # Where the evidence cannot say what is enough, a remedy that frees little is a long shot.
-        is_long_shot = not fix.enough and fix.saves is not None and 3 * fix.saves < largest
+        is_long_shot = not fix.enough and fix.saves is not None and 2 * fix.saves < largest
         return fix.enough is False, is_long_shot, fix.changes_results
 
     return sorted(fixes, key=rank)
@@ -167,24 +169,6 @@ def _runs_checkpointed(facts: Facts) -> bool:
     return any(library_path(file) == "torch/utils/checkpoint.py" for file in files)
 
 
-def leaner_operator(facts: Facts, libraries: Libraries) -> Fix | None:
-    """Where the failing operator has a well-known form that never builds the large tensor."""
-    if facts.room.requested < thresholds.NOTABLE_SHARE * facts.room.usable:
-        return None
-    functions = " ".join(frame.function for frame in facts.failing_stack[:4])
-    if "eager_attention" in functions:
-        text = "Use fused attention, which never builds the matrix of scores."
-        code = libraries.switch("leaner_operator")
-    elif "cross_entropy" in functions or "ForCausalLMLoss" in functions:
-        text = (
-            "Compute the output layer and the loss over chunks of the sequence, so that the logits never exist whole."
-        )
-        code = None
-    else:
-        return None
-    return Fix(id="leaner_operator", text=text, saves=facts.room.requested, code=code)
-
-
 def _smaller_batch(facts: Facts, libraries: Libraries) -> Fix:
     scale = 0.5
     if facts.outlook.needed is not None:
@@ -192,19 +176,28 @@ def _smaller_batch(facts: Facts, libraries: Libraries) -> Fix:
             scale /= 2
         scale = scale if _is_enough_scaled(facts, 1 - scale) else 0.5
     size = "half" if scale == 0.5 else f"1/{round(1 / scale)} of"
-    text = f"Use {size} the batch, or shorter samples."
     is_training = facts.phase not in ("evaluation", "generation")
-    if is_training:
+    is_one_sample = _has_one_sample(facts)
+    text = f"Use {size} the batch, or shorter samples."
+    if is_one_sample:
+        text = f"The batch is one sample already: cut the samples to {size} their length."
+    elif is_training:
         text += f" Accumulate gradients over {round(1 / scale)} steps to keep the effective batch."
     return Fix(
         id="smaller_batch",
         text=text,
         saves=int(_batch_bytes(facts) * (1 - scale)),
         enough=_is_enough_scaled(facts, 1 - scale),
-        code=libraries.switch("smaller_batch") if is_training or libraries.uses("vLLM") else None,
+        code=None if is_one_sample else libraries.switch("smaller_batch", scale=scale),
         changes_results=is_training,
         scale=scale,
     )
+
+
+def _has_one_sample(facts: Facts) -> bool:
+    """The outermost frames' tensors are the model's inputs, whose first axis is the batch."""
+    inputs = [operand for operand in facts.training.operands if len(operand.shape) > 1][-_INPUTS_TO_CHECK:]
+    return bool(inputs) and all(operand.shape[0] == 1 for operand in inputs)
 
 
 def _autocast(facts: Facts, libraries: Libraries) -> Fix | None:

@@ -8,8 +8,8 @@ from oomdoctor.causes.leaks import keeping_line, removable_bytes
 from oomdoctor.causes.verdict import Verdict
 from oomdoctor.fixes.frameworks import Libraries
 from oomdoctor.fixes.phrases import at, variable
-from oomdoctor.model.diagnosis import Finding, Fix
-from oomdoctor.model.frames import library_path
+from oomdoctor.fixes.releasing import how_to_release
+from oomdoctor.model.diagnosis import Fix
 from oomdoctor.model.vocabulary import FixId
 
 
@@ -51,52 +51,20 @@ def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> 
         + facts.accounts.get("activations", 0)
         - min(facts.accounts.get("activations", 0), facts.room.requested)
     )
-    return [*fixes, _fix(facts, "no_grad", text, saves, "with torch.no_grad():")]
+    no_grad = _fix(facts, "no_grad", text, saves, "with torch.no_grad():")
+    # A chain with no line that stores into it, as in a sampler, has no one place at which to cut it.
+    is_inference = not facts.training.optimizers and not any(model.training for model in facts.training.models)
+    return [no_grad, *fixes] if is_inference and facts.training.models and not line else [*fixes, no_grad]
 
 
 def for_growth(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix]:
     pile = facts.piles.growing
-    text, code = _how_to_release(facts, pile, verdict.finding)
+    text, code = how_to_release(facts, pile, verdict.finding)
     fixes = [_fix(facts, "release", text, _saved_by_dropping(facts, pile), code)]
     if not facts.piles.proven and not pile.swells:
         text = "If a sum or a list of losses keeps them through its graphs, call `.item()` or `.detach()` on the loss."
         fixes.append(Fix(id="detach", text=text))
     return fixes
-
-
-def _how_to_release(facts: Facts, pile: Pile, finding: Finding) -> tuple[str, str | None]:
-    name = variable(finding)
-    keeper = f"`{name}`" if name else f"the list or cache that takes the results{at(finding, ' made at ')}"
-    if _is_trainer_evaluation(facts, pile):
-        text = (
-            "The Trainer gathers every batch's logits on the GPU. Set `eval_accumulation_steps` to move them to the "
-            "CPU as it goes, or reduce them first with `preprocess_logits_for_metrics`."
-        )
-        return text, "TrainingArguments(eval_accumulation_steps=1)"
-    via, line = pile.holder.via if pile.holder else None, keeping_line(facts, finding)
-    if via == "view":
-        text = f"Store a `.clone()` of the slice in {keeper}: a view keeps its whole base tensor alive."
-        return text, line.with_call("clone") if line else None
-    if via == "cycle":
-        return (
-            f"Break the reference cycle around the tensors made{at(finding)}, or collect it each step.",
-            "gc.collect()",
-        )
-    if via == "exception":
-        return f"Store `str(error)` in {keeper}, not the exception: its traceback keeps the failed frames.", None
-    if pile.swells:
-        return (
-            f"Stop concatenating on the GPU{at(finding)}: collect `.cpu()` pieces in a list and join them once.",
-            None,
-        )
-    text = f"Stop keeping GPU tensors in {keeper}: store `.cpu()` copies or only what you need, or bound its length."
-    holds_tensors = pile.holder is not None and pile.holder.path.endswith("]") and pile.holder.path.count("[") == 1
-    return text, line.with_call("detach().cpu") if line and holds_tensors else None
-
-
-def _is_trainer_evaluation(facts: Facts, pile: Pile) -> bool:
-    frames = facts.calls.frames[pile.trends[0].stack] if pile.trends else ()
-    return any(frame.function == "evaluation_loop" and library_path(frame.file) for frame in frames)
 
 
 def _saved_by_dropping(facts: Facts, pile: Pile) -> int:

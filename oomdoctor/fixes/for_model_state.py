@@ -104,6 +104,8 @@ def _half_weights(facts: Facts) -> Fix | None:
         code = None
     else:
         text = "Keep the weights in bfloat16" + ("." if models else ", or quantise them if they already are.")
+        if facts.trains or facts.phase == "optimizer_step":
+            text += " Small updates are then rounded away, so check that training still converges."
         code = "model.to(torch.bfloat16)"
     saves = (state_bytes(facts) + facts.room.requested) // 2
     enough = False if facts.outlook.is_enough(saves) is False else None

@@ -5,8 +5,9 @@ import math
 from oomdoctor.analysis.facts import Facts
 from oomdoctor.causes.oversized_request import OversizedVerdict
 from oomdoctor.causes.verdict import Verdict
-from oomdoctor.fixes.for_capacity import for_capacity, leaner_operator
+from oomdoctor.fixes.for_capacity import for_capacity
 from oomdoctor.fixes.frameworks import Libraries
+from oomdoctor.fixes.leaner_operators import leaner_operator
 from oomdoctor.fixes.phrases import at
 from oomdoctor.model.diagnosis import Fix
 
@@ -19,7 +20,7 @@ def for_oversized_request(facts: Facts, verdict: Verdict, libraries: Libraries) 
     if facts.phase in ("loading", "optimizer_step"):
         return for_capacity(facts, verdict, libraries)
     place, size = at(verdict.finding), verdict.finding.bytes or 0
-    fixes = [_in_pieces(facts, verdict)]
+    fixes = [_in_pieces(facts, verdict, libraries)]
     if (broadcast := verdict.broadcast) and broadcast.is_a_slip:
         right, left = sorted((broadcast.left, broadcast.right), key=lambda operand: len(operand.shape))
         text = f"Give `{left.name}` {left.shape} and `{right.name}` {right.shape} the same shape{place}."
@@ -32,11 +33,11 @@ def for_oversized_request(facts: Facts, verdict: Verdict, libraries: Libraries) 
         is_square = verdict.pairs is not None and verdict.pairs.operand is None
         fixes.insert(0 if is_square else 1, Fix(id="check_shapes", text=text))
     if leaner := leaner_operator(facts, libraries):
-        fixes.insert(0, leaner)
+        fixes.insert(1 if facts.phase == "evaluation" or 2 * (leaner.saves or 0) < size else 0, leaner)
     return fixes
 
 
-def _in_pieces(facts: Facts, verdict: OversizedVerdict) -> Fix:
+def _in_pieces(facts: Facts, verdict: OversizedVerdict, libraries: Libraries) -> Fix:
     room, place = facts.room, at(verdict.finding)
     if verdict.earlier_size:
         scale = verdict.earlier_size / room.requested
@@ -44,8 +45,8 @@ def _in_pieces(facts: Facts, verdict: OversizedVerdict) -> Fix:
     else:
         scale = 2.0 ** math.floor(math.log2(max(verdict.fitting_share, 2**-20) / _HEADROOM))
         how = f"of at most 1/{round(1 / scale)} of the present size"
-    code = None
-    if samples := verdict.samples:
+    code = libraries.switch("smaller_batch", scale=scale)
+    if (samples := verdict.samples) and samples.operand.in_user_code:
         count = max(1, round(samples.count * scale))
         how, code = f"of {count} samples", f"for chunk in {samples.operand.name}.split({count}):"
     elif verdict.pairs and verdict.pairs.operand and not verdict.earlier_size:

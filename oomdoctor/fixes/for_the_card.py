@@ -11,6 +11,7 @@ from oomdoctor.fixes.phrases import at, variable
 from oomdoctor.model.diagnosis import Fix
 from oomdoctor.units import format_bytes
 
+_FEW_STREAMS = 8  # Compute, copies and communication need a handful.
 _LOAD_ON_CPU = 'torch.load(path, map_location="cpu")'
 
 
@@ -26,7 +27,7 @@ def for_leftover(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
         "tensor": f"Delete {what} when you are done with it, or keep it on the CPU.",
     }
     enough = None if finding.confidence == "low" else facts.outlook.is_enough(saves)
-    code = f"del {name}" if name and verdict.kind != "exception" else None
+    code = f"del {name}" if name and "*" not in name and verdict.kind != "exception" else None
     fixes = [Fix(id="release", text=texts[verdict.kind], saves=saves, enough=enough, code=code)]
     if verdict.kind == "checkpoint":
         text = f"Load the file onto the CPU with `map_location`{at(finding)}."
@@ -48,8 +49,11 @@ def for_fragmentation(facts: Facts, verdict: Verdict, libraries: Libraries) -> l
     elif remedy and verdict.table and not facts.failure:
         saves = verdict.table.replays[0].peak_reserved - remedy.peak_reserved
         text = f"Set {remedy.conf}. In a replay the cache then peaks at {format_bytes(remedy.peak_reserved)}."
-        if saves > 0:
+        if 2 * saves > (finding.bytes or 0):
             fixes.append(Fix(id="allocator_setting", text=text, saves=saves, code=remedy.export))
+    if verdict.streams > _FEW_STREAMS:
+        text = f"Reuse one CUDA stream{at(finding)}: each of these {verdict.streams} has a cache of its own."
+        fixes.append(Fix(id="release", text=text))
     if not facts.room.requested:
         when = "before the call that failed" if facts.failure else f"after the large temporaries{at(finding)}"
         text = f"Hand the idle cache back {when}."

@@ -1,5 +1,6 @@
 """Words that several remedies share."""
 
+from oomdoctor.analysis.keeping_line import without_indices
 from oomdoctor.model.diagnosis import Finding
 from oomdoctor.model.frames import base_name
 
@@ -10,5 +11,4 @@ def at(finding: Finding, lead: str = " at ") -> str:
 
 
 def variable(finding: Finding) -> str | None:
-    """The holder without its trailing indices: `self.history` for `self.history[*]`."""
-    return finding.holder.split("[")[0] if finding.holder else None
+    return without_indices(finding.holder) if finding.holder else None

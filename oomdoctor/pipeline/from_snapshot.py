@@ -92,7 +92,9 @@ def _confidence_of_health(facts: Facts) -> Confidence:
     if not facts.history.traced.any():
         return "low"
     watched_whole = facts.incident.manifest is not None and len(facts.iterations) >= 3 and not facts.survivors.trends
-    return "high" if watched_whole else "medium"
+    # A pile that comes and goes, as one that waits for the garbage collector does, may yet outgrow the card.
+    comes_and_goes = 2 * facts.bytes_of(facts.survivors.earlier) > facts.history.allocated[-1]
+    return "high" if watched_whole and not comes_and_goes else "medium"
 
 
 def _headline_of_health(facts: Facts) -> str:

@@ -19,7 +19,7 @@ EVIDENCE = {
     "rising_sizes": "uses the host's RAM",
     "whole_validation_set": "11.89 GiB is 2024 samples of 6.0 MiB; this operation ran with 16 before",
     "backward_buffer": "CdistBackward0",
-    "no_backward": "No backward pass ran",
+    "no_backward": "No backward pass went",
 }
 
 
