@@ -77,9 +77,21 @@ def _keeps_intermediates(history: History, iterations: Iterations, survivors: Su
     other_results = lifetimes.size[made[~is_layer_output[made]]].sum()
     if is_layer_output[remains].all() and other_results >= _MIN_KEPT_SHARE * total:
         return False
+    direct = span & history.made_for(Purpose.DIRECT)
+    keeps_more = (direct & survivors.earlier).any()
+    # A graph that backward ran through and left whole would keep its input or its loss as well.
+    ran_backward = (span & history.made_for(Purpose.BACKWARD)).any()
+    is_only_call = len(np.unique(history.position[span & history.in_model])) == 1
+    if (
+        ran_backward
+        and is_only_call
+        and direct.any()
+        and not keeps_more
+        and len(np.unique(lifetimes.stack[remains])) == 1
+    ):
+        return False
     if len(remains) >= _MIN_BLOCKS_PER_PASS:
         return True
-    keeps_more = (span & survivors.earlier & history.made_for(Purpose.DIRECT)).any()
     return bool(remains[0] != made[-1] and keeps_more and (kept & survivors.rising).any())
 
 

@@ -70,6 +70,8 @@ def _confidence(facts: Facts, rivals: list[Verdict]) -> Confidence:
         + room.stranded
         + sum(rival.finding.bytes or 0 for rival in rivals)
     )
+    # Activations that no variable or graph was seen to hold may belong to something else.
+    doubt += facts.bytes_of(facts.alive_in("activations") & ~facts.live.where(lambda _: True))
     # A bare snapshot does not record the card's size, so it cannot rule out a neighbour.
     is_whole_picture = facts.live.known and room.capacity is not None and facts.history.has_frames
     return "high" if is_whole_picture and doubt < thresholds.CULPRIT_SHARE * room.usable else "medium"

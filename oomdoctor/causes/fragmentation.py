@@ -117,7 +117,7 @@ def _swollen_cache(facts: Facts) -> Verdict | RuledOut | None:
         evidence.append("This GPU uses the host's RAM, so the cache starves the machine before anything raises.")
     finding = Finding(
         cause="fragmentation",
-        confidence="medium",
+        confidence="medium" if reserved >= 2 * thresholds.SWOLLEN_RATIO * live else "low",
         summary=f"The cache swelled to {format_bytes(reserved)}, though at most {format_bytes(live)} was ever in use.",
         bytes=reserved - live,
         evidence=evidence,
@@ -128,8 +128,10 @@ def _swollen_cache(facts: Facts) -> Verdict | RuledOut | None:
     if verdict.table and verdict.remedy:
         peak = verdict.remedy.peak_reserved
         finding.evidence.append(f"Replayed with {verdict.remedy.conf}, the cache peaks at {format_bytes(peak)}.")
-        if verdict.table.faithful and thresholds.SWOLLEN_RATIO * peak <= reserved and not facts.reserved[0]:
-            finding.confidence = "high" if facts.card and facts.card.integrated else "medium"
+        # A discrete card flushes such a cache when it must. Only where it is the host's RAM does it surely harm.
+        is_proven = verdict.table.faithful and thresholds.SWOLLEN_RATIO * peak <= reserved and not facts.reserved[0]
+        if is_proven and facts.card and facts.card.integrated:
+            finding.confidence = "high"
     return verdict
 
 

@@ -93,9 +93,9 @@ def _no_grad(facts: Facts) -> Fix | None:
     in_eval_mode = bool(models) and not any(model.training for model in models)
     # With no record of the mode: a call of the model apart from the one that has been training.
     is_side_call = not models and facts.history.made_for(Purpose.BACKWARD).any() and facts.phase == "forward"
-    is_inference = facts.phase in ("evaluation", "generation") or (
-        (in_eval_mode or is_side_call) and not _has_trained_here(facts)
-    )
+    is_a_teacher = in_eval_mode and any(model.training for model in facts.training.models)
+    is_untrained = (in_eval_mode or is_side_call) and not _has_trained_here(facts)
+    is_inference = facts.phase in ("evaluation", "generation") or is_a_teacher or is_untrained
     builds_graph = facts.training.grad_enabled or (
         facts.training.grad_enabled is None and _layers(facts).count >= _MIN_LAYERS
     )
@@ -103,7 +103,7 @@ def _no_grad(facts: Facts) -> Fix | None:
         return None
     kept = facts.lifetimes.size[_saved_by_forward(facts)]
     saves = int(kept[:-1].sum())  # The latest result is the next operation's input.
-    text = "This looks like inference, yet gradients are on, so each layer's activations are kept. Switch them off."
+    text = "If no gradients are needed through this call, switch them off: now each layer's activations are kept."
     return Fix(
         id="no_grad", text=text, saves=saves, enough=facts.outlook.is_enough(saves), code="with torch.no_grad():"
     )

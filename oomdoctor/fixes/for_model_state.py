@@ -44,6 +44,18 @@ def _optimizer_file(facts: Facts) -> str | None:
     return next(names, None)
 
 
+def _state_to_come(facts: Facts) -> int:
+    """What the optimizer's first step had yet to allocate."""
+    if facts.calls.purpose[facts.failing_stack_index] != Purpose.OPTIMIZER_STATE:
+        return 0
+    whole = _MOMENTS.get(_optimizer_file(facts) or "", 1) * facts.accounts.get("gradients", 0)
+    return max(0, whole - facts.accounts.get("optimizer_state", 0) - facts.room.requested)
+
+
+def _is_enough(facts: Facts, saves: int) -> bool | None:
+    return facts.outlook.is_enough(saves - _state_to_come(facts))
+
+
 def _peak_before_this_step(facts: Facts) -> int:
     """The most that was allocated in this iteration before the optimizer began."""
     history = facts.history
@@ -94,7 +106,7 @@ def _bucket_views(facts: Facts) -> Fix | None:
     saves = sum(model.trainable_bytes for model in copies)
     text = "DDP keeps a second copy of all gradients in its buckets. Let the gradients be views of them."
     code = "DistributedDataParallel(model, gradient_as_bucket_view=True)"
-    return Fix(id="release", text=text, saves=saves, enough=facts.outlook.is_enough(saves), code=code)
+    return Fix(id="release", text=text, saves=saves, enough=_is_enough(facts, saves), code=code)
 
 
 def _half_weights(facts: Facts) -> Fix | None:
@@ -108,7 +120,7 @@ def _half_weights(facts: Facts) -> Fix | None:
             text += " Small updates are then rounded away, so check that training still converges."
         code = "model.to(torch.bfloat16)"
     saves = (state_bytes(facts) + facts.room.requested) // 2
-    enough = False if facts.outlook.is_enough(saves) is False else None
+    enough = False if _is_enough(facts, saves + _state_to_come(facts) // 2) is False else None
     return Fix(id="lower_precision", text=text, saves=saves, enough=enough, code=code, changes_results=True)
 
 
