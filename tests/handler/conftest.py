@@ -22,7 +22,7 @@ def job(nursery, tmp_path):
 
     def run(source, install=True, may_warn=False, **variables):
         write_script(tmp_path, source, install)
-        environment = rig.environment({"OOMDOCTOR_REPORT": 0, **variables})
+        environment = rig.environment({"OOMDOCTOR_REPORT": 0, "TMPDIR": tmp_path, **variables})
         print(json.dumps({"folder": str(tmp_path), "environment": environment}), file=nursery.stdin, flush=True)
         status = int(nursery.stdout.readline())
         outcome = Outcome(tmp_path, status, (tmp_path / "stdout").read_text(), (tmp_path / "stderr").read_text())
