@@ -50,6 +50,7 @@ class Switch:
 
 
 _RENAMED_CHECKPOINTING = ("transformers", (5, 23))  # The former names warn from then on, and go in version 6.
+_RENAMED_DTYPE = ("transformers", (4, 56))
 _SMALLER_LOADER = "DataLoader(..., batch_size=N$divided)"
 
 # The first that applies is named. So a framework that owns the setting comes before those that it is built on.
@@ -97,6 +98,8 @@ SWITCHES: dict[FixId, list[Switch]] = {
         Switch("Fabric", 'Fabric(precision="bf16-mixed")'),
         Switch("Accelerate", 'Accelerator(mixed_precision="bf16")'),
         Switch("DeepSpeed", '"bf16": {"enabled": true}'),
+        Switch("Transformers", "from_pretrained(..., dtype=torch.bfloat16)", about="loading", since=_RENAMED_DTYPE),
+        Switch("Transformers", "from_pretrained(..., torch_dtype=torch.bfloat16)", about="loading"),
     ],
     "lighter_optimizer": [Switch("Transformers Trainer", 'TrainingArguments(optim="adafactor")')],
     "shard": [
@@ -117,6 +120,8 @@ SWITCHES: dict[FixId, list[Switch]] = {
         Switch("Diffusers pipeline", "pipeline.enable_model_cpu_offload()", "inference"),
         Switch("Transformers", 'from_pretrained(..., device_map="auto")', "inference"),
     ],
+    # vLLM caps PyTorch at what its KV cache leaves free, so the way to raise the cap is to give the cache less.
+    "raise_limit": [Switch("vLLM", "LLM(..., gpu_memory_utilization=0.85)  # a smaller KV cache leaves PyTorch more")],
 }
 
 

@@ -58,7 +58,7 @@ def test_the_installed_framework_has_the_switch(switch):
         function = function_of(call)
         for keyword in call.keywords:
             if function.__name__ == "from_pretrained":  # Its options come through **kwargs.
-                assert f"{keyword.arg} (" in function.__doc__
+                assert f'"{keyword.arg}"' in inspect.getsource(function)
             else:
                 assert keyword.arg in inspect.signature(function).parameters
 
