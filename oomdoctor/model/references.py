@@ -7,6 +7,8 @@ MAX_NODES = 200_000
 MAX_EDGES = 600_000
 MAX_TEXT = 400
 MAX_DIMENSIONS = 64
+# Every graph refers to every weight. A few such references say all there is to say.
+MAX_GRAPHS_PER_TARGET = 4
 
 
 class NodeKind(str, Enum):

@@ -89,6 +89,21 @@ def test_the_state_that_chains_graphs_is_blamed_before_the_loss_made_from_it(fou
     assert (top.path, top.also) == ("model.state", ["output", "loss"])
 
 
+@pytest.mark.parametrize(
+    ("case", "path", "other"),
+    [
+        ("stacked_outputs_of_a_stateful_model", "model.state", "outputs"),
+        ("stateful_model_that_fails_in_forward", "model.state", "outputs"),
+        ("state_in_a_local_under_a_wide_head", "state", "outputs"),
+        ("total_and_an_older_mean", "total", "mean"),
+    ],
+)
+def test_what_feeds_the_next_iteration_is_blamed_before_its_results(found, case, path, other):
+    top = found(case).top
+    assert top.path == path
+    assert other in top.also
+
+
 def test_only_a_finished_loop_leaves_a_variable(found):
     assert found("loop_variable").top.after_loop
     assert not found("running_average").top.after_loop

@@ -46,6 +46,10 @@ class ReferenceGraph:
     def scope(self, variable: int) -> Scope:
         return self._scopes[self.nodes[variable].scope or 0]
 
+    def has_attributes(self, variable: int) -> bool:
+        """Whether it holds a model or another object, as opposed to a tensor or a container."""
+        return any(self.nodes[step.target].kind in (NodeKind.MODULE, NodeKind.OBJECT) for step in self.steps[variable])
+
     def size(self, storages: Iterable[int]) -> int:
         return sum(self.nodes[storage].bytes for storage in storages)
 

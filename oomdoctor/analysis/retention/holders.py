@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from oomdoctor.analysis.retention import trails, wording
 from oomdoctor.analysis.retention.graph import ReferenceGraph, Step
 from oomdoctor.analysis.retention.patterns import ANY, Member, Pattern, find_patterns, size
+from oomdoctor.analysis.retention.recurrence import Recurrence
 from oomdoctor.analysis.retention.wording import Via
 
 # Variables that reach nearly the same bytes are told apart by how telling their names are.
 NEAR_TIE = 0.9
+# A recurrent state may reach only this share of what the last result does, which also has the head's tensors.
+STATE_SHARE = 0.5
 MAX_RIVALS = 256
+MAX_STATE_CANDIDATES = 16
 # Looking for a holder's rivals costs a search each, and a report shows only the first few holders.
 MAX_EXAMINED = 8
 MAX_ALSO = 3
@@ -73,14 +77,14 @@ def _by_merit(graph: ReferenceGraph, storages: set[int], relevant: set[int]) -> 
     def obscurity(variable: int) -> tuple[bool, int, int]:
         return not graph.scope(variable).in_user_code, -nearest[variable], graph.nodes[variable].rank
 
-    reaches = _reaches(graph, relevant)
+    reaches, recurrence = _reaches(graph, relevant), Recurrence(graph)
     # What a variable reaches only shrinks, so an old figure is an upper bound.
     queue = [(-sum(left[top] for top in tops), variable) for variable, tops in reaches.items()]
     heapq.heapify(queue)
     while queue and left:
         rivals: dict[int, int] = {}
         most = 0
-        while queue and -queue[0][0] >= NEAR_TIE * most:
+        while queue and -queue[0][0] >= STATE_SHARE * most:
             _, variable = heapq.heappop(queue)
             if reached := sum(left[top] for top in reaches[variable]):
                 rivals[variable] = reached
@@ -89,14 +93,39 @@ def _by_merit(graph: ReferenceGraph, storages: set[int], relevant: set[int]) -> 
                 break
         if not rivals:
             return
-        tied = [variable for variable, reached in rivals.items() if reached >= NEAR_TIE * most]
-        best = min(tied, key=obscurity)
+        sharers = sorted(_sharers(graph, rivals, reaches, left), key=obscurity)[:MAX_STATE_CANDIDATES]
+        best = min(recurrence.states(sharers) or _tied(graph, rivals), key=obscurity)
         yield best
         for top in reaches[best]:
             left.pop(top, None)
         for variable, reached in rivals.items():
             if variable != best:
                 heapq.heappush(queue, (-reached, variable))
+
+
+def _tied(graph: ReferenceGraph, rivals: dict[int, int]) -> list[int]:
+    """Those that reach nearly the most, but for a result that fell behind, as a mean logged some steps ago."""
+    most = max(rivals.values())
+    near = [variable for variable, reached in rivals.items() if reached >= NEAR_TIE * most]
+    if not any(graph.nodes[variable].read_again for variable in near if rivals[variable] == most):
+        return near
+    return [
+        variable
+        for variable in near
+        if rivals[variable] == most or graph.nodes[variable].read_again is not False or graph.has_attributes(variable)
+    ]
+
+
+def _sharers(
+    graph: ReferenceGraph, rivals: dict[int, int], reaches: dict[int, set[int]], left: Counter[int]
+) -> Iterator[int]:
+    """The user's variables that lead to most of the same memory as the one that reaches most."""
+    widest = max(rivals, key=lambda variable: rivals[variable])
+    for variable in rivals:
+        if graph.scope(variable).in_user_code:
+            shared = sum(left[top] for top in reaches[variable] & reaches[widest])
+            if shared > STATE_SHARE * rivals[widest]:
+                yield variable
 
 
 def _reaches(graph: ReferenceGraph, relevant: set[int]) -> dict[int, set[int]]:

@@ -7,10 +7,18 @@ from typing import Any
 from oomdoctor.handler.objects import peek
 from oomdoctor.handler.objects.roots import Scope
 from oomdoctor.handler.objects.walk import Edge, Walk
-from oomdoctor.model.references import MAX_EDGES, MAX_NODES, MAX_TEXT, Link, NodeKind, ScopeKind, length, spell
+from oomdoctor.model.references import (
+    MAX_EDGES,
+    MAX_GRAPHS_PER_TARGET,
+    MAX_NODES,
+    MAX_TEXT,
+    Link,
+    NodeKind,
+    ScopeKind,
+    length,
+    spell,
+)
 
-# Every graph refers to every weight. A few such references say all there is to say.
-MAX_GRAPHS_PER_TARGET = 4
 MAX_LABEL = 80
 
 

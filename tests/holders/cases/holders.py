@@ -215,6 +215,67 @@ class Stateful(nn.RNNCell):
         return self.state.relu()
 
 
+class Tagger(nn.Module):
+    """Like nn.RNN without cuDNN, it stacks the state of every time step."""
+
+    def __init__(self, classes=512):
+        super().__init__()
+        self.cell, self.head, self.state = nn.RNNCell(512, 512), nn.Linear(512, classes), None
+
+    def unroll(self, state):
+        steps = []
+        for _ in range(6):
+            state = self.cell(batch(256), state)
+            steps.append(state)
+        return self.head(torch.stack(steps)).log_softmax(-1), state.clone()
+
+    def forward(self, fails=False):
+        outputs, state = self.unroll(self.state)
+        self.state = state
+        if fails:
+            run_out()
+        return outputs
+
+
+@case
+def stacked_outputs_of_a_stateful_model():
+    model = Tagger().cuda()
+    for _ in range(20):
+        outputs = model()
+        loss = outputs.mean()
+    run_out()
+    return loss.dim()
+
+
+@case
+def stateful_model_that_fails_in_forward():
+    model = Tagger().cuda()
+    for step in range(20):
+        outputs = model(fails=step == 19)
+    return outputs.dim()
+
+
+@case
+def state_in_a_local_under_a_wide_head():
+    model, state = Tagger(classes=2048).cuda(), None
+    for _ in range(5):
+        outputs, state = model.unroll(state)
+    run_out()
+    return outputs.dim()
+
+
+@case
+def total_and_an_older_mean():
+    model, total = network(), 0
+    for step in range(1, 30):
+        total = total + model(batch()).mean()
+        if step % 10 == 0:
+            mean = total / step
+            mean.dim()
+        if step == 21:
+            run_out()
+
+
 @case
 def state_on_a_model():
     model = Stateful(512, 512).cuda()
