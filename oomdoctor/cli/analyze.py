@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
+from oomdoctor.cli.main import EXIT_BAD_INPUT
 from oomdoctor.cli.output import (
     html_option,
     progress_line,
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from oomdoctor.model.diagnosis import Diagnosis
 
 EXIT_CAUSE_FOUND = 1
-EXIT_BAD_INPUT = 2
 
 
 def _causes(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -> set[str]:

@@ -32,7 +32,7 @@ def command(before: str, after: str, as_json: bool, html: Path | None, redact: b
 
     from oomdoctor.pipeline import diagnose
     from oomdoctor.report.compare import compare
-    from oomdoctor.report.overview import render_comparison
+    from oomdoctor.report.diff import render_comparison
     from oomdoctor.report.redact import redacted
     from oomdoctor.report.terminal import echo
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from oomdoctor.causes.from_text.card import own_overhead
 from oomdoctor.causes.from_text.exclusions import RUN_COMMAND
 from oomdoctor.causes.from_text.facts import TextFacts
-from oomdoctor.causes.from_text.place import operation_of
 from oomdoctor.model.diagnosis import Finding, Fix
 from oomdoctor.model.frames import library_path
 from oomdoctor.model.vocabulary import Cause, FixId
@@ -57,7 +56,7 @@ def _oversized(facts: TextFacts) -> Fixes:
 
 
 def _leaner_operator(facts: TextFacts) -> Fixes:
-    operation = f"{operation_of(tuple(facts.text.traceback))} {facts.site.source or '' if facts.site else ''}"
+    operation = _failing_operation(facts)
     if re.search(r"cross_?entropy|causallmloss|logits\.float", operation):
         yield Fix(id="leaner_operator", text="Compute the loss in chunks, so that all the logits never exist at once.")
     elif re.search(r"attention|attn", operation) and re.search(r"softmax|matmul|bmm|einsum|eager|@", operation):
@@ -67,6 +66,13 @@ def _leaner_operator(facts: TextFacts) -> Fixes:
             'In Transformers, load the model with attn_implementation="sdpa".',
             code="torch.nn.functional.scaled_dot_product_attention(query, key, value)",
         )
+
+
+def _failing_operation(facts: TextFacts) -> str:
+    """The innermost frames and the user's line, as words to look for signs in."""
+    frames = " ".join(f"{library_path(frame.file) or ''}:{frame.function}" for frame in facts.text.traceback[:3])
+    source = facts.site.source if facts.site else None
+    return f"{frames.lower()} {source or ''}"
 
 
 def _capacity(facts: TextFacts) -> Fixes:

@@ -6,10 +6,9 @@ from oomdoctor.causes.from_text import findings_of
 from oomdoctor.causes.from_text.accounts import accounts_of
 from oomdoctor.causes.from_text.exclusions import missing_evidence, ruled_out, unhelpful
 from oomdoctor.causes.from_text.facts import TextFacts
-from oomdoctor.causes.from_text.place import waits_for_backward
 from oomdoctor.fixes.from_text import fixes_for
 from oomdoctor.model.diagnosis import Diagnosis, Figures
-from oomdoctor.model.frames import is_native
+from oomdoctor.model.frames import Stack, is_native, library_path
 from oomdoctor.model.incident import Incident
 from oomdoctor.model.text_evidence import TextEvidence
 from oomdoctor.model.vocabulary import Confidence, Outcome
@@ -57,11 +56,15 @@ def _facts(incident: Incident) -> TextFacts:
     return TextFacts(
         text=text,
         site=site_of(stack, incident.sources),
-        phase=phase_of(stack, in_backward=bool(manifest and manifest.autograd_node) or waits_for_backward(stack)),
+        phase=phase_of(stack, in_backward=bool(manifest and manifest.autograd_node) or _waits_for_backward(stack)),
         from_bundle=manifest is not None,
         peak_allocated=card.peak_allocated if card else None,
         host_memory=manifest.host_memory if manifest else None,
     )
+
+
+def _waits_for_backward(stack: Stack) -> bool:
+    return any(library_path(frame.file) == "torch/autograd/__init__.py" for frame in stack)
 
 
 def _figures(text: TextEvidence) -> Figures:

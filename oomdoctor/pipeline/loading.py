@@ -13,7 +13,8 @@ from typing import BinaryIO, NoReturn
 
 from oomdoctor.pipeline.child import inside, launchers
 from oomdoctor.pipeline.inputs import Candidate
-from oomdoctor.readers.files import Item, Reading, digest_of, set_digests
+from oomdoctor.readers.digests import digest_of
+from oomdoctor.readers.files import Item, Reading, set_digests
 from oomdoctor.units import MIB
 
 _WORTH_A_PROCESS = 4 * MIB

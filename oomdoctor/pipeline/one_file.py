@@ -9,7 +9,8 @@ from oomdoctor.model.incident import Incident
 from oomdoctor.pipeline.child import Parent, own_fault
 from oomdoctor.pipeline.inputs import Candidate
 from oomdoctor.pipeline.loading import load
-from oomdoctor.readers.files import Item, about, joint_digest
+from oomdoctor.readers.digests import joint_digest
+from oomdoctor.readers.files import Item, about
 
 if TYPE_CHECKING:  # Libraries are imported only once the reading is under way.
     from oomdoctor.pipeline.results import Entry, FileResult

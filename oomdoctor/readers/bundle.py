@@ -15,8 +15,8 @@ from oomdoctor.model.objects import ObjectGraph
 from oomdoctor.model.training import TrainingState
 from oomdoctor.readers.archives import Archive
 from oomdoctor.readers.formats import HEAD_BYTES, decode
-from oomdoctor.readers.printable import printable_json, printable_name, printable_text
 from oomdoctor.readers.relevance import BUNDLE_MEMBERS, is_manifest
+from oomdoctor.sanitize import printable_json, printable_name, printable_text
 from oomdoctor.units import MIB
 
 if TYPE_CHECKING:

@@ -1,26 +1,24 @@
 """From a file to its incidents, through whatever compression and archives are wrapped round them."""
 
-import gc
-import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 from oomdoctor import limits
+from oomdoctor.collector import collector_paused
 from oomdoctor.errors import InputError
-from oomdoctor.model import bundle
 from oomdoctor.model.incident import Incident
 from oomdoctor.readers import relevance, streams
 from oomdoctor.readers.archives import Archive, open_archive, open_folder
+from oomdoctor.readers.digests import digest_of, joint_digest
 from oomdoctor.readers.formats import ARCHIVES, COMPRESSED, HEAD_BYTES, TEXTUAL, Format, sniff
 from oomdoctor.readers.json_snapshot import load_json
 from oomdoctor.readers.pickles import load_pickle
-from oomdoctor.readers.printable import printable_name
 from oomdoctor.readers.relevance import ForeignFile
 from oomdoctor.readers.trace_plot import embedded_pickle
+from oomdoctor.sanitize import printable_name
 from oomdoctor.units import MIB
 
 if TYPE_CHECKING:  # Each reader that needs a library is imported on need: a log is answered without numpy.
@@ -63,19 +61,6 @@ def main_incident(items: list[Item]) -> Incident:
     return item
 
 
-def digest_of(path: str | os.PathLike[str]) -> str:
-    digest = hashlib.sha256()
-    # An unpacked bundle is known by its manifest, which has the time and the process.
-    with open(os.path.join(path, bundle.MANIFEST) if os.path.isdir(path) else path, "rb") as file:
-        while chunk := file.read(MIB):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
-def joint_digest(*parts: str) -> str:
-    return hashlib.sha256(":".join(parts).encode()).hexdigest()
-
-
 def set_digests(items: list[Item], digest_file: Callable[[], str]) -> None:
     """Incidents after a file's first get digests of their own, so that a store keeps them apart."""
     incidents = [item for item in items if isinstance(item, Incident)]
@@ -105,7 +90,7 @@ class Reading:
 
     def items(self) -> list[Item]:
         """Its incidents, and an error for each part that cannot be used. Never empty for a file that is named."""
-        with _collector_paused():
+        with collector_paused():  # It would walk a snapshot's millions of objects again and again, and free none.
             return list(self._guarded(self._read_from_disk(), self._file.name, self._file.is_named))
 
     def _guarded(self, items: Iterator[Item], source: str, is_named: bool) -> Iterator[Item]:
@@ -200,15 +185,3 @@ class Reading:
 
     def _note_columns(self, fraction: float) -> None:
         self._progress(self._fraction_read * (_LOADING_SHARE + fraction * (1 - _LOADING_SHARE)))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """It would walk a snapshot's millions of objects again and again, and find nothing to free."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -33,7 +33,7 @@ def render_batch_markdown(diagnoses: Sequence[Diagnosis]) -> str:
 
 def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
     yield f"## {_text(wording.capitalised(wording.event(diagnosis)))}. {wording.verdict(diagnosis)}"
-    yield _text(diagnosis.headline)
+    yield _text(wording.headline(diagnosis))
     for number, finding in enumerate(diagnosis.findings):
         if number:
             yield f"**Also: {wording.CAUSE_NAMES[finding.cause]}.** {_text(finding.summary)}"
@@ -44,7 +44,7 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.fixes or diagnosis.unhelpful:
         yield "### What to change"
         yield from (_fix(number, fix) for number, fix in enumerate(diagnosis.fixes, 1))
-        yield from (f"Not this: {_text(item.remedy)}: {_text(item.reason)}" for item in diagnosis.unhelpful)
+        yield from (f"Not this: {_text(wording.in_vain(item))}" for item in diagnosis.unhelpful)
     if figures := wording.figure_list(diagnosis.figures):
         yield "### Memory"
         yield _table("Figure", figures)

@@ -1,4 +1,4 @@
-"""Several diagnoses in the terminal: a batch, a job's ranks, or two runs compared."""
+"""Several diagnoses in the terminal: a batch, or a job's ranks."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -6,17 +6,15 @@ import click
 
 from oomdoctor.model.diagnosis import Diagnosis
 from oomdoctor.model.frames import base_name
-from oomdoctor.model.vocabulary import ACCOUNT_NAMES
 from oomdoctor.report import wording
-from oomdoctor.report.compare import Comparison, Side, live_bytes
+from oomdoctor.report.compare import live_bytes
 from oomdoctor.report.job import Job, is_job, job_of
 from oomdoctor.report.printable import printable
-from oomdoctor.report.terminal import Row, layout, paragraph, render_terminal
+from oomdoctor.report.terminal import Row, layout, render_terminal
 from oomdoctor.units import counted, format_bytes
 
 SHOWN_INCIDENTS = 8
 SHOWN_EXCESS = 3
-SHOWN_CHANGES = len(ACCOUNT_NAMES)
 
 
 def render_batch(diagnoses: Sequence[Diagnosis], named: Collection[str] = (), report: str | None = None) -> str:
@@ -41,19 +39,6 @@ def render_batch(diagnoses: Sequence[Diagnosis], named: Collection[str] = (), re
     if rest:
         blocks.append("\n".join(_other_lines(rest)))
     return "\n\n".join(blocks)
-
-
-def render_comparison(comparison: Comparison, report: str | None = None) -> str:
-    sides = [Row("Before", _side(comparison.before)), Row("After", _side(comparison.after))]
-    blocks = ["\n".join(paragraph(comparison.summary)), "\n".join(layout(sides))]
-    kinds = [(ACCOUNT_NAMES[change.of], change.before, change.after) for change in comparison.kinds if change.change]
-    sites = [(wording.site_name(change.of), change.before, change.after) for change in comparison.sites]
-    blocks += [
-        "\n".join(_change_lines(title, rows)) for title, rows in (("By kind", kinds), ("By line", sites)) if rows
-    ]
-    if report:
-        blocks.append("\n".join(layout([Row("Report", report, wraps=False)])))
-    return "\n\n".join(["oomdoctor: two runs compared", *blocks])
 
 
 def _heading(source: str) -> str:
@@ -87,18 +72,3 @@ def _other_lines(others: Sequence[Diagnosis]) -> Iterator[str]:
         )
     if len(others) > SHOWN_INCIDENTS:
         yield f"  and {len(others) - SHOWN_INCIDENTS} more: --json lists them all"
-
-
-def _side(side: Side) -> str:
-    return f"{side.source}: {wording.ending(side.outcome, side.cause)}"
-
-
-def _change_lines(title: str, rows: list[tuple[str, int, int]]) -> Iterator[str]:
-    yield click.style(f"  {'Before':>11}{'After':>12}{'Change':>13}   {title}", bold=True)
-    for name, before, after in rows[:SHOWN_CHANGES]:
-        change = f"{wording.signed_bytes(after - before):>13}"
-        if name != ACCOUNT_NAMES["free"]:
-            change = click.style(change, fg="red" if after > before else "green")
-        yield f"  {format_bytes(before):>11}{format_bytes(after):>12}{change}   {printable(name)}"
-    if (hidden := len(rows) - SHOWN_CHANGES) > 0:
-        yield f"  {'':36}   and {counted(hidden, 'smaller change')}"

@@ -2,8 +2,9 @@
 
 import re
 
-# Control characters drive a terminal, direction overrides reorder what follows, and lone surrogates cannot be encoded.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from oomdoctor.sanitize import UNSAFE
+
+_UNPRINTABLE = re.compile(f"[{UNSAFE}]")
 
 
 def printable(text: str) -> str:

@@ -49,7 +49,7 @@ def render_terminal(diagnosis: Diagnosis, report: str | None = None) -> str:
         list(_closing_rows(diagnosis, report)),
     ]
     blocks = ["\n".join(layout(rows)) for rows in groups if rows]
-    headline = "\n".join(paragraph(diagnosis.headline))
+    headline = "\n".join(paragraph(wording.headline(diagnosis)))
     first = [f"{headline}\n{blocks.pop(0)}"] if groups[0] else [headline]
     return "\n\n".join([title(diagnosis), *first, *blocks])
 
@@ -131,7 +131,7 @@ def _fix_rows(diagnosis: Diagnosis) -> Iterator[Row]:
         if fix.code and fix.code not in fix.text:
             yield from (Row("", line, "green", wraps=False) for line in fix.code.splitlines())
     for unhelpful in diagnosis.unhelpful[:1]:
-        yield Row("Not this", f"{unhelpful.remedy}: {unhelpful.reason}")
+        yield Row("Not this", wording.in_vain(unhelpful))
 
 
 def _closing_rows(diagnosis: Diagnosis, report: str | None) -> Iterator[Row]:

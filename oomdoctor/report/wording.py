@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal
 
-from oomdoctor.model.diagnosis import Diagnosis, Figures, Fix, Origin
+from oomdoctor.model.diagnosis import Diagnosis, Figures, Fix, Origin, Unhelpful
 from oomdoctor.model.frames import base_name, library_path
 from oomdoctor.model.site import Location
 from oomdoctor.model.vocabulary import ACCOUNT_NAMES, AccountKind, Cause, Outcome, Phase
@@ -60,6 +60,7 @@ FIGURE_MEANINGS = {
 
 NO_STACK_NAME = "no recorded stack"
 
+_ALL_CLEAR = "Nothing is wrong: "
 _ROOTED = re.compile(r"[/\\~.]|[A-Za-z]:")
 
 
@@ -100,6 +101,17 @@ def verdict(diagnosis: Diagnosis) -> str:
     return f"{label}: {CAUSE_NAMES[diagnosis.cause]} ({diagnosis.confidence} confidence)"
 
 
+def headline(diagnosis: Diagnosis) -> str:
+    """For under the title, which has already said it if nothing is wrong."""
+    if diagnosis.cause == "none" and diagnosis.headline.startswith(_ALL_CLEAR):
+        return capitalised(diagnosis.headline.removeprefix(_ALL_CLEAR))
+    return diagnosis.headline
+
+
+def in_vain(unhelpful: Unhelpful) -> str:
+    return f"{capitalised(unhelpful.remedy)} would not help: {unhelpful.reason}"
+
+
 def tone(diagnosis: Diagnosis) -> Literal["good", "warn", "bad"]:
     if diagnosis.outcome == "fatal":
         return "bad"
@@ -138,7 +150,7 @@ def place_in_function(location: Location) -> str:
 
 def site_role(cause: Cause) -> str:
     """What a finding's line of code did."""
-    return "Asked at" if cause == "oversized_request" else "Made at"
+    return "Asked at" if cause in ("oversized_request", "host_memory") else "Made at"
 
 
 def effect(fix: Fix) -> str:

@@ -13,8 +13,8 @@ from oomdoctor.model.diagnosis import Diagnosis
 from oomdoctor.model.incident import Incident
 from oomdoctor.model.manifest import Trigger
 from oomdoctor.pipeline.incident import diagnose_incident
-from oomdoctor.readers.printable import printable_name, printable_text
 from oomdoctor.readers.snapshot import snapshot_from_raw
+from oomdoctor.sanitize import printable_name, printable_text
 from tests.readers.mutations import mutated
 from tests.readers.samples import BASE, STEP, assert_sound, bundle, leak, plain, segment, tarred, trace_plot, zipped
 

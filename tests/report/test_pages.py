@@ -48,7 +48,8 @@ def empty_panels(page):
 def test_each_cause_answers_on_the_first_screen_and_shows_its_proof_next(opened, sample, cause):
     diagnosis = sample(cause)
     page = opened(render_html(diagnosis))
-    expect(page.locator(".headline")).to_have_text(diagnosis.headline.replace("`", ""))
+    headline = diagnosis.headline.replace("`", "").replace("Nothing is wrong: use", "Use")  # The title says that.
+    expect(page.locator(".headline")).to_have_text(headline)
     for selector in (".card-bar",) if cause == "none" else ("#fix .fix-text", ".source .here", ".card-bar"):
         expect(page.locator(selector)).to_be_in_viewport(ratio=0.99)
     assert page.locator(".menu + section").get_attribute("id") == FIRST_PICTURE.get(cause, "timeline")

@@ -22,6 +22,7 @@ def test_the_terminal_answers_why_where_and_what_to_change():
         f"  Made at    train.py:14   {LINE}",
         "  Fix 1      Keep the number.  [frees 7.00 GiB: enough]",
         "             total += loss.item()",
+        "  Not this   expandable_segments would not help: only 256 MiB is lost to fragmentation",
         "  Report     r.html",
     ):
         assert expected in lines
@@ -34,6 +35,12 @@ def test_a_healthy_run_has_no_fix_and_no_cause():
     assert "Fix" not in text and "Cause" not in text
 
 
+def test_the_all_clear_is_given_once(sample):
+    for text in (plain(sample("none")), render_markdown(sample("none"))):
+        assert text.count("wrong") == 1
+        assert "Use peaked at" in text
+
+
 def test_prose_wraps_in_a_narrow_terminal_but_code_does_not(monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
     diagnosis = leak()
@@ -43,7 +50,7 @@ def test_prose_wraps_in_a_narrow_terminal_but_code_does_not(monkeypatch):
 
 
 def test_captured_text_cannot_drive_the_terminal_or_forge_a_row():
-    diagnosis = leak(headline="a\x1b]0;title\x07b \u202egnp.exe \udc80")
+    diagnosis = leak(headline="a\x1b]0;title\x07b \u202egnp.exe \udc80 c\u2028d")
     diagnosis.findings[0].site.source = "x = 1\n  Fix 1      forged\x1b[2J"
     text = plain(diagnosis)
     assert all(line.isprintable() for line in text.splitlines())

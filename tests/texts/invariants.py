@@ -4,8 +4,8 @@ import json
 
 from oomdoctor.errors import InputError
 from oomdoctor.pipeline.from_text import diagnose_text
-from oomdoctor.readers.printable import printable_json
 from oomdoctor.readers.text.collection import MOST_FAILURES
+from oomdoctor.sanitize import printable_json
 from tests.texts import writer
 
 

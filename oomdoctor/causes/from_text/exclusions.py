@@ -50,19 +50,19 @@ def _against_fragmentation(card: CardFigures) -> str | None:
 
 def unhelpful(facts: TextFacts, findings: list[Finding]) -> list[Unhelpful]:
     if facts.on_host:
-        return [Unhelpful(remedy="A larger GPU, or allocator settings", reason="it is not GPU memory that ran out")]
+        return [Unhelpful(remedy="a larger GPU or allocator settings", reason="it is not GPU memory that ran out")]
     if not (facts.failed and facts.card):
         return []
     remedies = []
     if reason := _against_fragmentation(facts.card):
         hint = facts.text.hint
-        remedy = f"{hint}, which PyTorch's message suggests" if hint else "Allocator settings"
+        remedy = f"{hint} (which PyTorch's message suggests)" if hint else "allocator settings"
         remedies.append(Unhelpful(remedy=remedy, reason=reason))
     if facts.text.kind == "allocator":
         reason = "the allocator empties its cache by itself before it gives up"
-        remedies.append(Unhelpful(remedy="torch.cuda.empty_cache()", reason=reason))
+        remedies.append(Unhelpful(remedy="empty_cache()", reason=reason))
     if facts.phase == "loading" and findings[0].cause == "capacity":
-        remedies.insert(0, Unhelpful(remedy="A smaller batch", reason="no batch has run yet"))
+        remedies.insert(0, Unhelpful(remedy="a smaller batch", reason="no batch has run yet"))
     return remedies
 
 
@@ -75,7 +75,7 @@ def missing_evidence(facts: TextFacts, findings: list[Finding]) -> list[str]:
         )
     if facts.on_host:
         return ["The evidence does not show what fills the RAM. A heap profiler such as memray does."]
-    if facts.text.device_type != "cuda" and facts.text.device_type != "hip":
+    if facts.text.device_type not in ("cuda", "hip"):
         return ["Text cannot show which tensors hold the memory, or whether they pile up from step to step."]
     if facts.text.kind == "async_allocator":
         return [

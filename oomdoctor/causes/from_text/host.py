@@ -9,9 +9,9 @@ from oomdoctor.units import format_bytes as size
 def host_finding(facts: TextFacts) -> Finding:
     confidence, summary, evidence = _reading(facts)
     if host := facts.host_memory:
-        figures = (("this process holds", host.resident), ("available:", host.available), ("in all:", host.total))
-        known = [f"{name} {size(amount)}" for name, amount in figures if amount is not None]
-        evidence += [f"Of the host's RAM, {'; '.join(known)}."] if known else []
+        figures = ((host.total, "in all"), (host.available, "available"), (host.resident, "held by this process"))
+        known = [f"{size(amount)} {name}" for amount, name in figures if amount is not None]
+        evidence += [f"The host's RAM: {', '.join(known)}."] if known else []
     elif facts.text.host_resident:
         evidence.append(f"The process held {size(facts.text.host_resident)} of RAM when it was killed.")
     return Finding(

@@ -1,14 +1,13 @@
 """The stages of the walk, and their shares of the time."""
 
-import gc
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 import torch
 
+from oomdoctor.collector import collector_paused
 from oomdoctor.handler.objects import hooks, liveness, operands, strays, training
 from oomdoctor.handler.objects.export import Export
 from oomdoctor.handler.objects.roots import Program
@@ -26,7 +25,8 @@ def collect(frames: Sequence[FrameType], deadline: float) -> dict[str, dict[str,
     `frames` is the failing stack, innermost first, and `deadline` is a time on `time.monotonic()`.
     """
     switches = training.thread_switches()
-    with _undisturbed():
+    # A collection would run finalizers and free the very cycles that we look for; torch's modes are user code.
+    with collector_paused(), torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         objects, state = _gather(frames, deadline)
     return {bundle.OBJECTS: objects, bundle.TRAINING: {**switches, **state}}
 
@@ -46,16 +46,3 @@ def _gather(frames: Sequence[FrameType], deadline: float) -> tuple[dict[str, Any
     hooks.mark(walk, export)
     liveness.mark(walk, program, export, deadline)
     return export.as_json(), state
-
-
-@contextmanager
-def _undisturbed() -> Iterator[None]:
-    """A collection would run finalizers and free the very cycles that we look for; torch's modes are user code."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            yield
-    finally:
-        if collecting:
-            gc.enable()

@@ -11,7 +11,7 @@ from oomdoctor.errors import InputError
 from oomdoctor.pipeline.child import inside, launchers
 from oomdoctor.pipeline.child.allowance import Allowance, usable_cores, usable_memory
 from oomdoctor.pipeline.child.inside import Job
-from oomdoctor.readers.printable import printable_name
+from oomdoctor.sanitize import printable_name
 from oomdoctor.units import MIB
 
 if TYPE_CHECKING:

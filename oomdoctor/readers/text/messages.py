@@ -5,11 +5,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from oomdoctor.model.text_evidence import HOST_KINDS, FailureKind, TextEvidence
-from oomdoctor.readers.printable import printable_text
 from oomdoctor.readers.text.cleaning import column_of
 from oomdoctor.readers.text.decoding import decode
 from oomdoctor.readers.text.figures import read_figures
 from oomdoctor.readers.text.passage import Passage, Piece
+from oomdoctor.sanitize import printable_text
 
 # Enough for a message that lists dozens of processes, on a narrow terminal.
 _MOST_LINES = 48

@@ -4,10 +4,10 @@ import re
 from typing import NamedTuple
 
 from oomdoctor.model.text_evidence import Counters, MemoryTable, Row
-from oomdoctor.readers.printable import printable_text
 from oomdoctor.readers.text.decoding import decode
 from oomdoctor.readers.text.passage import Passage, Piece
 from oomdoctor.readers.text.sizes import parse_size
+from oomdoctor.sanitize import printable_text
 
 # A whole table has 47 lines, and a narrow terminal trebles that.
 _MOST_LINES = 150

@@ -1,12 +1,12 @@
-"""Makes a file's strings safe for a terminal and a database."""
+"""Makes a file's strings safe for a terminal and a database, as they are read."""
 
 import re
 from typing import Any
 
 # Control characters, the marks that reorder or break a line on screen, and halves of surrogate pairs.
-_UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
-_UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
-_UNSAFE_IN_NAME = re.compile(rf"[\t\n{_UNSAFE}]")
+UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+_UNSAFE_IN_TEXT = re.compile(f"[{UNSAFE}]")
+_UNSAFE_IN_NAME = re.compile(rf"[\t\n{UNSAFE}]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}m")
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 

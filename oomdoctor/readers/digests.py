@@ -1,0 +1,20 @@
+"""The digests by which a store knows an incident again."""
+
+import hashlib
+import os
+
+from oomdoctor.model import bundle
+from oomdoctor.units import MIB
+
+
+def digest_of(path: str | os.PathLike[str]) -> str:
+    digest = hashlib.sha256()
+    # An unpacked bundle is known by its manifest, which has the time and the process.
+    with open(os.path.join(path, bundle.MANIFEST) if os.path.isdir(path) else path, "rb") as file:
+        while chunk := file.read(MIB):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def joint_digest(*parts: str) -> str:
+    return hashlib.sha256(":".join(parts).encode()).hexdigest()
