@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oomdoctor.analysis.visits import ALLOCATIONS_PER_LAYER
 from oomdoctor.model.snapshot import Ints
 
 # Statistics and masks are this much smaller than a layer's real tensors, and are no guide to its shape.
@@ -22,6 +23,9 @@ class Layers:
 def find_layers(stacks: Ints, sizes: Ints) -> Layers:
     """From the live allocations of one pass. Each layer allocates from the same stacks as the others."""
     counts, totals = np.bincount(stacks), np.bincount(stacks, sizes)
+    # One call may allocate several times in a row, as autocast's casts do. A layer's stack comes back after others.
+    runs = np.bincount(stacks[np.diff(stacks, prepend=-1) != 0], minlength=len(counts))
+    counts = np.where((runs > 1) | (counts <= ALLOCATIONS_PER_LAYER), runs, counts)
     repeated = counts > 1
     if not repeated.any():
         return Layers(0, 0, 0)
