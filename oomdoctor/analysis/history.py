@@ -57,7 +57,7 @@ class History:
         traced = np.flatnonzero(self.traced)
         following = np.searchsorted(self.lifetimes.born[traced], self.lifetimes.died[rows])
         is_backward = np.concatenate([[False], self.purpose[traced] == Purpose.BACKWARD, [False]])
-        return np.logical_and(is_backward[following], is_backward[following + 1])
+        return np.asarray(is_backward[following] & is_backward[following + 1], bool)
 
     @cached_property
     def backward_call(self) -> Stack:

@@ -27,9 +27,12 @@ def find_layers(stacks: Ints, sizes: Ints) -> Layers:
     runs = np.bincount(stacks[np.diff(stacks, prepend=-1) != 0], minlength=len(counts))
     counts = np.where((runs > 1) | (counts <= ALLOCATIONS_PER_LAYER), runs, counts)
     repeated = counts > 1
+    if repeated.any():  # A layer that is under way has run some of its stacks only once, between the others.
+        again = np.flatnonzero(repeated[stacks])
+        repeated[stacks[again[0] : again[-1]]] = True
     if not repeated.any():
         return Layers(0, 0, 0)
     in_layers = sizes[repeated[stacks]]
-    major = repeated & (totals >= _MINOR_SHARE * totals[repeated].max())
+    major = (counts > 1) & (totals >= _MINOR_SHARE * totals[repeated].max())
     typical = np.median(in_layers[in_layers >= _MINOR_SHARE * in_layers.max()])
     return Layers(int(counts[major].min()), int(in_layers.sum()), int(typical))

@@ -102,7 +102,7 @@ def _replaced_model(history: History) -> Mask:
     is_a_new_head = size[built & ~older].sum() < _MIN_SHARE * size[built & older].sum()
     if ran_until < 0 or len(callers_since) > 1 or is_a_new_head:
         return np.zeros(len(born), bool)
-    return np.logical_and(older, history.weights | history.made_for(Purpose.OPTIMIZER_STATE, Purpose.BACKWARD))
+    return np.asarray(older & (history.weights | history.made_for(Purpose.OPTIMIZER_STATE, Purpose.BACKWARD)), bool)
 
 
 def _one_offs(history: History, survivors: Survivors, live: LiveObjects) -> Iterator[Mask]:

@@ -59,7 +59,7 @@ class LiveObjects:
 
     def held_by(self, holders: Iterable[Holder]) -> Mask:
         addresses = [address for holder in holders for address in holder.addresses]
-        return np.logical_and(self._lifetimes.died == NEVER, np.isin(self._lifetimes.address, addresses))
+        return np.asarray((self._lifetimes.died == NEVER) & np.isin(self._lifetimes.address, addresses), bool)
 
     def kin_of(self, rows: Mask, candidates: Mask) -> Mask:
         """Of `candidates`, those that the main holder of `rows` holds too."""

@@ -42,9 +42,10 @@ _SIGNS = [
     (r"torch/optim/", r"_(multi|single)_tensor_\w+|_fused_\w+", Purpose.OPTIMIZER_TEMPORARY),
     (r"torch/nn/utils/clip_grad\.py|torch/amp/grad_scaler\.py", r"\w*(norm|unscale)\w*", Purpose.OPTIMIZER_TEMPORARY),
     (r"transformers/cache_utils\.py", r"update|lazy_initialization", Purpose.KV_CACHE),
-    (r"vllm/", r"_allocate_kv_cache\w*|initialize_kv_cache\w*", Purpose.KV_CACHE),
-    (r"torch/nn/parallel/distributed\.py", r"_ddp_init_helper|_rebuild_buckets|_pre_forward", Purpose.COMMUNICATION),
+    (r"vllm/", r"_?(allocate|init|initialize)_kv_cache\w*", Purpose.KV_CACHE),
+    (r"torch/nn/parallel/distributed\.py", r"_ddp_init_helper|_pre_forward", Purpose.COMMUNICATION),
     (r"torch/distributed/", r"_alloc_padded_unsharded\w*|foreach_(all_gather|reduce)\w*", Purpose.COMMUNICATION),
+    (r"torch/distributed/fsdp/", r"init_all_gather_outputs|alloc_storage", Purpose.COMMUNICATION),
     (r"torch/autograd/", r"_engine_run_backward", Purpose.BACKWARD),
     (r"torch/utils/checkpoint\.py", r"unpack_hook|recompute_fn|backward", Purpose.BACKWARD),
 ]

@@ -95,4 +95,4 @@ def _made_before_the_model_ran(history: History, iterations: Iterations) -> Mask
     if not len(before):
         return np.zeros(len(lifetimes), bool)
     made_for_the_call = history.position == history.position[before[-1]]
-    return np.logical_and(direct & ~made_for_the_call, lifetimes.born < visits.start[calls[0]])
+    return np.asarray(direct & ~made_for_the_call & (lifetimes.born < visits.start[calls[0]]), bool)

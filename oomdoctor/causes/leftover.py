@@ -7,6 +7,7 @@ from oomdoctor.analysis.leftovers import Kind, Leftover
 from oomdoctor.causes import thresholds
 from oomdoctor.causes.verdict import Verdict, name_holder
 from oomdoctor.model.diagnosis import Finding
+from oomdoctor.model.snapshot import Mask
 from oomdoctor.units import format_bytes
 
 _WHAT: dict[Kind, str] = {
@@ -26,6 +27,7 @@ _UNPROVEN: dict[Kind, str] = {
 @dataclass
 class LeftoverVerdict(Verdict):
     kind: Kind
+    rows: Mask
 
 
 def examine(facts: Facts) -> Verdict | None:
@@ -50,4 +52,6 @@ def _judge(facts: Facts, leftover: Leftover) -> LeftoverVerdict:
     )
     name_holder(finding, facts.live.main_holder(leftover.rows))
     # A guess may be the very input of an oversized operation, so it gives way to one.
-    return LeftoverVerdict(finding, large and enough is not False, size / (4 if is_a_guess else 1), leftover.kind)
+    return LeftoverVerdict(
+        finding, large and enough is not False, size / (4 if is_a_guess else 1), leftover.kind, leftover.rows
+    )

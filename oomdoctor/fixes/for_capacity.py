@@ -125,9 +125,9 @@ def _saved_by_forward(facts: Facts) -> Mask:
 def _weight_casts(facts: Facts) -> Mask:
     """Autocast's half-size copies of the weights. They look like activations, and no batch size changes them."""
     lifetimes = facts.lifetimes
-    halves = lifetimes.requested[facts.history.weights] // 2 if facts.training.autocast else []
+    halves = lifetimes.requested[facts.history.weights & bool(facts.training.autocast)] // 2
     made_by_layers = facts.alive_in("activations") & facts.calls.weighted_layer[lifetimes.stack]
-    return np.logical_and(made_by_layers, np.isin(lifetimes.requested, halves))
+    return made_by_layers & np.isin(lifetimes.requested, halves)
 
 
 def _layers(facts: Facts) -> Layers:

@@ -30,7 +30,7 @@ def for_model_state(facts: Facts, libraries: Libraries) -> list[Fix]:
         _without_temporaries(facts),
         _bucket_views(facts),
         _lighter_optimizer(facts, libraries),
-        _half_weights(facts),
+        _half_weights(facts, libraries),
         _shard(facts, libraries),
         _offload(libraries),
     ]
@@ -109,11 +109,16 @@ def _bucket_views(facts: Facts) -> Fix | None:
     return Fix(id="release", text=text, saves=saves, enough=_is_enough(facts, saves), code=code)
 
 
-def _half_weights(facts: Facts) -> Fix | None:
+def _half_weights(facts: Facts, libraries: Libraries) -> Fix | None:
     models = facts.training.models
     if models and not any(model.dtype == "float32" for model in models):
         text = "Quantise the weights to 8 or 4 bits, and train only adapters (LoRA) if you train."
         code = None
+    elif facts.phase == "loading":
+        text = "Load the weights in bfloat16" + ("." if models else ", or quantise them if they already are.")
+        code = (
+            libraries.switch("lower_precision", about="loading") or 'model.to("cuda", torch.bfloat16)  # from the CPU'
+        )
     else:
         text = "Keep the weights in bfloat16" + ("." if models else ", or quantise them if they already are.")
         if facts.trains or facts.phase == "optimizer_step":

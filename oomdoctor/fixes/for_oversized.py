@@ -10,6 +10,7 @@ from oomdoctor.fixes.frameworks import Libraries
 from oomdoctor.fixes.leaner_operators import leaner_operator
 from oomdoctor.fixes.phrases import at
 from oomdoctor.model.diagnosis import Fix
+from oomdoctor.units import counted
 
 # The operations that follow may need as much again, so advise well under the most that could fit.
 _HEADROOM = 4
@@ -48,7 +49,7 @@ def _in_pieces(facts: Facts, verdict: OversizedVerdict, libraries: Libraries) ->
     code = libraries.switch("smaller_batch", scale=scale)
     if (samples := verdict.samples) and samples.operand.in_user_code:
         count = max(1, round(samples.count * scale))
-        how, code = f"of {count} samples", f"for chunk in {samples.operand.name}.split({count}):"
+        how, code = f"of {counted(count, 'sample')}", f"for chunk in {samples.operand.name}.split({count}):"
     elif verdict.pairs and verdict.pairs.operand and not verdict.earlier_size:
         count = max(1, int(verdict.pairs.shape[-2 if len(verdict.pairs.shape) == 2 else 0] * scale))
         how = f"of {count} rows" if len(verdict.pairs.operand.shape) <= 2 else how

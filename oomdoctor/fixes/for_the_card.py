@@ -1,5 +1,7 @@
 """Remedies that leave the program's work as it is: for leftovers, the cache, neighbours and caps."""
 
+import re
+
 from oomdoctor.analysis.facts import Facts
 from oomdoctor.analysis.purposes import Purpose, purpose_of
 from oomdoctor.causes.external import ExternalVerdict
@@ -12,6 +14,10 @@ from oomdoctor.model.diagnosis import Fix
 from oomdoctor.units import format_bytes
 
 _FEW_STREAMS = 8  # Compute, copies and communication need a handful.
+_REPLACE_THE_LAST_ERROR = (
+    "The notebook or shell keeps the last error's traceback, with its tensors. "
+    "Replace it by running `1/0`, and then run `gc.collect()`; or restart."
+)
 _LOAD_ON_CPU = 'torch.load(path, map_location="cpu")'
 
 
@@ -26,8 +32,12 @@ def for_leftover(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[F
         "exception": f"Do not keep the exception{f' in {what}' if name else ''}, and retry outside the except block.",
         "tensor": f"Delete {what} when you are done with it, or keep it on the CPU.",
     }
+    holder = facts.live.main_holder(verdict.rows)
+    if name and re.search(r"^sys\.|InteractiveTB|error_in_exec", name):
+        texts["exception"] = _REPLACE_THE_LAST_ERROR
+    others = [path for path in (holder.also if holder else []) if path.isidentifier()]
     enough = None if finding.confidence == "low" else facts.outlook.is_enough(saves)
-    code = f"del {name}" if name and "*" not in name and verdict.kind != "exception" else None
+    code = f"del {', '.join([name, *others])}" if name and "*" not in name and verdict.kind != "exception" else None
     fixes = [Fix(id="release", text=texts[verdict.kind], saves=saves, enough=enough, code=code)]
     if verdict.kind == "checkpoint":
         text = f"Load the file onto the CPU with `map_location`{at(finding)}."
