@@ -13,7 +13,7 @@ from oomdoctor.model.exhibits import TensorGroup
 MAX_GROUPS = 10
 SMALLEST_SHARE = 0.001
 NEARLY_ALL = 0.8  # The newest item of a list often goes by a loop's variable as well.
-_NUMBER = re.compile(r"(?<=[.\[])\d+")
+_NUMBER = re.compile(r"(?<=[.\['])\d+")
 
 
 def largest_tensors(facts: Facts, sites: Sites) -> list[TensorGroup]:

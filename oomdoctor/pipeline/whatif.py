@@ -24,7 +24,8 @@ def whatif(
     Raises InputError if the file has no trace, or an argument cannot be used.
     """
     options = None if conf is None else parse_conf(conf)
-    return run_limited(_answer, path, WhatIf, options, None if budget is None else parse_size(budget), device)
+    room = None if budget is None else parse_size(budget)
+    return run_limited(_answer, os.path.expanduser(path), WhatIf, options, room, device)
 
 
 def _answer(incident: Incident, options: Options | None, budget: int | None, device: int | None) -> WhatIf:

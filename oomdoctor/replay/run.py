@@ -12,6 +12,7 @@ from oomdoctor.replay.blocks import Block, Pool, TieBreak
 from oomdoctor.replay.driver import Driver, SegmentEvent, Supply
 from oomdoctor.replay.settings import Settings
 from oomdoctor.replay.start import restore_start
+from oomdoctor.replay.supply import most_reservable
 from oomdoctor.replay.workload import ALLOCATE, DROP, FREE, Workload
 
 
@@ -75,13 +76,13 @@ class _Pass:
     def shed_excess(self) -> int | None:
         """Flushes a starting heap that is over the budget. Returns its size if it is still over."""
         driver = self._allocator.driver
-        bounds = [bound for bound in (driver.supply.budget, driver.supply.limit) if bound is not None]
-        if driver.supply.as_recorded or not bounds or driver.reserved <= min(bounds):
+        bound = most_reservable(driver.supply)
+        if driver.supply.as_recorded or bound is None or driver.reserved <= bound:
             return None
         driver.refusals += 1
         self._allocator.flush()
         driver.peak_reserved = driver.reserved
-        return driver.reserved if driver.reserved > min(bounds) else None
+        return driver.reserved if driver.reserved > bound else None
 
     def play(self, follow_recorded_ties: bool, step_limit: int | None) -> int | None:
         """Returns the request that was refused, if any. This loop is where a replay spends its time."""

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -85,3 +86,10 @@ def test_a_snapshot_without_a_trace_is_told_how_to_record_one(recordings, tmp_pa
     (tmp_path / "state.pickle").write_bytes(pickle.dumps(raw["segments"]))
     result = whatif(tmp_path / "state.pickle")
     assert result.exit_code == 2 and "_record_memory_history" in result.output
+
+
+def test_the_function_knows_the_home_folder(monkeypatch):
+    samples = Path(__file__).parents[2] / "sample_snapshots"
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(samples))
+    assert oomdoctor.whatif("~/fragmentation.oom.zip", "expandable_segments:True").fits

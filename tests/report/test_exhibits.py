@@ -112,3 +112,8 @@ def test_no_history_no_timeline(diagnosed):
     exhibits = diagnosed({**samples.leak(3), "device_traces": [[]]}).exhibits
     assert exhibits.timeline is None
     assert [(site.location.function, site.blocks) for site in exhibits.sites] == [("keep", 3), ("scratch", 1)]
+
+
+def test_the_tensors_of_a_state_dict_go_by_one_pattern(sample):
+    holders = [group.holder for group in sample("leftover").exhibits.tensors]
+    assert "checkpoint['*.*.weight']" in holders

@@ -143,3 +143,9 @@ def test_old_versions_are_not_told_of_expandable_segments():
 def test_the_traceback_chooses_the_remedy(frames, phase, first_fix):
     diagnosis = diagnose(failing_in(*frames) + message())
     assert (diagnosis.phase, diagnosis.fixes[0].id) == (phase, first_fix)
+
+
+def test_what_is_ruled_out_is_told_in_sentences_as_for_a_snapshot():
+    reasons = [item.reason for item in diagnose(message()).ruled_out]
+    assert reasons
+    assert all(reason[0].isupper() and reason.endswith(".") for reason in reasons)

@@ -17,7 +17,11 @@ def ruled_out(facts: TextFacts, findings: list[Finding]) -> list[RuledOut]:
         return []
     stated = {finding.cause for finding in findings}
     reasons = _reasons(facts, facts.card)
-    return [RuledOut(cause=cause, reason=reason) for cause, reason in reasons if cause not in stated]
+    return [
+        RuledOut(cause=cause, reason=f"{clause[0].upper()}{clause[1:]}.")
+        for cause, clause in reasons
+        if cause not in stated
+    ]
 
 
 def _reasons(facts: TextFacts, card: CardFigures) -> Iterator[tuple[Cause, str]]:
