@@ -69,5 +69,6 @@ def find_piles(history: History, iterations: Iterations, survivors: Survivors, l
         count = min(count, int(part.sum())) if not trends[0].swells else count  # Only some iterations may add to it.
         return Pile(part, size, trends, max(2, count), live.main_holder(part))
 
-    rest = rows & ~graphs
-    return Piles(pile(graphs), pile(rest & survivors.rising), pile(rest & ~survivors.rising), known is not None)
+    # Garbage piles up between two runs of the collector, so it is growth although its level rises and falls.
+    grows = ~graphs & (survivors.rising | live.with_role("garbage"))
+    return Piles(pile(graphs), pile(rows & grows), pile(rows & ~graphs & ~grows), known is not None)

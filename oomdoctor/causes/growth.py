@@ -31,7 +31,7 @@ def examine(facts: Facts) -> Verdict | RuledOut | None:
             "Few tensors of each iteration are kept, which points to a list or a cache. "
             "A graph that held the same tensors would leave the same trace."
         )
-    if not facts.failure:
+    if not facts.failure and pile.trends:
         evidence.append("Nothing has failed yet. A bounded queue that is still filling would look the same.")
     return leaks.weigh(facts, pile, "growth", summary, evidence)
 

@@ -22,6 +22,8 @@ def is_notable(facts: Facts, pile: Pile) -> bool:
             pile.bytes > 0 and _is_all_that_changed(facts, pile)
         )
     least = max(thresholds.MIN_GROWTH_BYTES, thresholds.NOTABLE_SHARE * facts.room.allocated)
+    if pile.holder and pile.holder.via == "cycle":
+        return pile.bytes >= least and pile.iterations >= thresholds.GROWTH_ITERATIONS
     if not (pile.ongoing and pile.observed and pile.bytes >= least):
         return False
     # The dump may come after the last iteration has added its part too.

@@ -185,7 +185,9 @@ def _items(thing: Any, container: Any) -> Iterator[Reference]:
                 yield Link.MEMBER, "", value
         yield from ((Link.INTERNAL, "", key) for key in filter(gc.is_tracked, keys))
         return
-    items = list(container.__iter__(thing))
+    # One that C code is still filling has empty slots, which only the collector's own traversal passes over safely.
+    is_plain = type(thing) is tuple or type(thing) is list
+    items = gc.get_referents(thing)[::-1] if is_plain else list(container.__iter__(thing))
     link = Link.MEMBER if container in (set, frozenset) else Link.INDEX
     for position, item in _tracked(enumerate(items), items):
         yield link, position, item

@@ -120,7 +120,7 @@ def _add_parents(children: list[int], found: ById, known: ById, walk: Walk, prog
     ours = {id(found), id(targets)}
     parents = []
     for thing in _referrers(targets):
-        if id(thing) in ours or id(thing) in found:
+        if id(thing) in ours or id(thing) in found or _is_unfinished(thing):
             continue
         if id(thing) in walk.numbers or id(thing) in program.namespaces or peek.is_a(thing, type):
             known[id(thing)] = thing
@@ -128,6 +128,11 @@ def _add_parents(children: list[int], found: ById, known: ById, walk: Walk, prog
             found[id(thing)] = thing
             parents.append(id(thing))
     return parents
+
+
+def _is_unfinished(thing: Any) -> bool:
+    """A tuple that `tuple(generator)` is still filling. Its thread could not resize it while we held it."""
+    return type(thing) is tuple and len(gc.get_referents(thing)) < len(thing)
 
 
 def _referrers(targets: list[Any]) -> list[Any]:
