@@ -7,6 +7,7 @@ import numpy as np
 
 from oomdoctor.analysis.accounts import CODE, classify, split_card
 from oomdoctor.analysis.allocation_graph import AllocationGraph
+from oomdoctor.analysis.backward_ahead import gathers_for_backward
 from oomdoctor.analysis.calls import Calls
 from oomdoctor.analysis.failure import Failure
 from oomdoctor.analysis.heap import Heap, heap_at, reserved_curve
@@ -49,14 +50,11 @@ class Facts:
         self.failure = failure
         self.card: Card | None = incident.manifest.card(device) if incident.manifest else None
         self.training = incident.training or TrainingState()
-        self.lifetimes = trace_lifetimes(
-            self.device, snapshot.settings.roundup_power2_divisions if snapshot.settings else ()
-        )
+        divisions = snapshot.settings.roundup_power2_divisions if snapshot.settings else ()
+        self.lifetimes = trace_lifetimes(self.device, divisions)
         self.live = LiveObjects(incident, device, self.lifetimes)
-        self.history = self._history_until(failure.moment if failure else len(self.device.events))
-
-    def _history_until(self, moment: int) -> History:
-        return History(self.device, self.lifetimes, self.calls, moment, self.live.with_role("parameter", "buffer"))
+        end = failure.moment if failure else len(self.device.events)
+        self.history = History(self.device, self.lifetimes, calls, end, self.live.with_role("parameter", "buffer"))
 
     @cached_property
     def reserved(self) -> Ints:
@@ -81,8 +79,8 @@ class Facts:
         found = find_iterations(self.history, self.snapshot.annotations)
         if not (self.failure and 0 < len(found) < _CALLS_PER_STEP and self.before_first_step):
             return found
-        caller = self.calls.position_frames[self.calls.position[self.failing_stack_index]][:1]
-        is_one_step = self.backward_is_ahead or any(frame.function == "<listcomp>" for frame in caller)
+        call = self.failing_call
+        is_one_step = call is not None and (call.function == "<listcomp>" or gathers_for_backward(call))
         return replace(found, starts=found.starts[:0]) if is_one_step else found
 
     @cached_property
@@ -167,24 +165,15 @@ class Facts:
         return Outlook(self.room, find_precedent(self.history, self.iterations, stack, size))
 
     @cached_property
-    def last_good(self) -> Mask:
-        """The allocations of the last complete iteration."""
-        count, born = len(self.iterations), self.lifetimes.born
-        return (born >= self.iterations.start_of(count - 1)) & (born < self.iterations.start_of(count))
-
-    @cached_property
     def trains(self) -> bool:
         """Whether this iteration or the one before it ran a backward pass."""
         recent = self.history.traced & (self.lifetimes.born >= self.iterations.start_of(len(self.iterations) - 1))
         return self.phase == "backward" or bool((recent & self.history.made_for(Purpose.BACKWARD)).any())
 
     @cached_property
-    def backward_is_ahead(self) -> bool:
-        """Whether the source calls `backward()` on the failing call's line or just below it."""
-        site = self.calls.site(self.calls.position_frames[self.calls.position[self.failing_stack_index]])
-        return site is not None and any(
-            "backward(" in text for number, text in site.context.items() if number >= site.line
-        )
+    def failing_call(self) -> Site | None:
+        """Where the driving code stood: at its call of the model, if the failure came inside one."""
+        return self.calls.site(self.calls.position_frames[self.calls.position[self.failing_stack_index]])
 
     def alive_in(self, *accounts: AccountKind) -> Mask:
         return self.history.alive & np.isin(self.kinds, [CODE[account] for account in accounts])

@@ -28,10 +28,6 @@ class Visits:
     def __len__(self) -> int:
         return len(self.first)
 
-    def at(self, moments: Ints) -> Ints:
-        """The visit in which each moment lies."""
-        return np.searchsorted(self.start, moments, side="right") - 1
-
 
 def find_visits(history: History) -> Visits:
     rows = np.flatnonzero(history.traced)

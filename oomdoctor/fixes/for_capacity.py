@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from oomdoctor.analysis.backward_ahead import leads_to_backward
 from oomdoctor.analysis.facts import Facts
 from oomdoctor.analysis.layers import Layers, find_layers
 from oomdoctor.analysis.purposes import Purpose
@@ -115,7 +116,11 @@ def _has_trained_here(facts: Facts) -> bool:
     is_here = visits.position == facts.calls.position[facts.failing_stack_index]
     here = facts.iterations.number(visits.start[is_here])
     backward = facts.iterations.number(visits.start[visits.purpose == Purpose.BACKWARD])
-    return bool(np.isin(here, backward).any()) or facts.backward_is_ahead or not visits.enters_model[is_here].any()
+    return (
+        bool(np.isin(here, backward).any())
+        or leads_to_backward(facts.failing_call)
+        or not visits.enters_model[is_here].any()
+    )
 
 
 def _saved_by_forward(facts: Facts) -> Mask:

@@ -1,5 +1,6 @@
 """Remedies for what earlier iterations left: graphs, and tensors that pile up."""
 
+from oomdoctor.analysis.backward_ahead import leads_to_backward
 from oomdoctor.analysis.facts import Facts
 from oomdoctor.analysis.iterations import is_optimizer_step
 from oomdoctor.analysis.piles import Pile
@@ -32,7 +33,7 @@ def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> 
         text += " If `backward()` has `retain_graph=True`, drop it."
     if any("create_graph=True" in text for text in lines):
         text += " `create_graph=True` gives the gradients a graph of their own."
-    if facts.backward_is_ahead and not facts.trains:
+    if leads_to_backward(facts.failing_call) and not facts.trains:
         text += " If they are meant for one `backward()`, call it on each loss at once: the gradients add up."
     code = line.with_call("detach") if line else None
     fixes = [_fix(facts, "detach", text, saves, code)]
