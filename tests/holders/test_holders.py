@@ -31,6 +31,7 @@ HOLDERS = [
     ("stored_exception", "errors[*]", "a list of 3 ValueError objects", 96, "exception"),
     ("retry_inside_except", "<exception being handled>", "a ValueError with its traceback", 32, "exception"),
     ("last_error_of_a_notebook", "sys.last_value", "a ValueError with its traceback", 32, "exception"),
+    ("only_a_library_names_it", "self.outputs[*]", "a list of 4 tensors", 16, "reference"),
     ("garbage_cycles", "<Step>.output", "5 tensors", 5, "cycle"),
     ("many_garbage_cycles", "<Step>.output", "300 tensors", 300, "cycle"),
     ("garbage_with_a_live_model", "<Step>.output", "3 tensors", 24, "cycle"),
@@ -102,6 +103,12 @@ def test_what_feeds_the_next_iteration_is_blamed_before_its_results(found, case,
     top = found(case).top
     assert top.path == path
     assert other in top.also
+
+
+def test_the_last_error_of_a_prompt_needs_no_search_of_the_heap(found):
+    top = found("last_error_that_no_search_finds").top
+    assert {top.path, *top.also} == {"sys.last_value", "sys.last_traceback"}
+    assert (top.bytes // MIB, top.via) == (32, "exception")
 
 
 def test_only_a_finished_loop_leaves_a_variable(found):

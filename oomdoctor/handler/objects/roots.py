@@ -17,7 +17,11 @@ OTHER_THREAD_RANK = 1
 BORROWED_RANK = 3  # An argument: the caller has it too, and for longer.
 HIDDEN_RANK = 6
 LIBRARY_RANK = 12
+LIBRARY_SELF_RANK = LIBRARY_RANK - 1  # Plainer than its aliases, and a user's subclass says `self` too.
 NAMELESS_RANK = 1000
+
+# Where a prompt or a notebook keeps the last error. The search for strays would find these, but only given time.
+_LAST_ERROR = ("last_value", "last_exc", "last_traceback")
 _COMPREHENSIONS = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"}
 _MODULE_DICT = vars(ModuleType)["__dict__"]
 
@@ -65,9 +69,11 @@ class Program:
         return [frame for frame in self.frames if frame.scope.failing]
 
     def variables(self) -> Iterator[tuple[Variable, Any]]:
-        """All but the libraries' globals, which are searched only for tensors that these do not lead to."""
+        """All but most of the libraries' globals, which are searched only for tensors that these do not lead to."""
         for names, scope in self._users_namespaces():
             yield from global_variables(names, scope)
+        names, scope = self.namespaces[id(vars(sys))]
+        yield from global_variables({name: names.get(name) for name in _LAST_ERROR}, scope)
         outermost_first = self.frames[::-1]
         for frame in sorted(outermost_first, key=lambda frame: not frame.scope.in_user_code):
             for name, value in frame.locals.items():
@@ -124,6 +130,8 @@ def _rank(name: str, scope: Scope) -> int:
 
 
 def _local_rank(name: str, code: CodeType, scope: Scope) -> int:
+    if name == "self" and not scope.in_user_code:
+        return LIBRARY_SELF_RANK + OTHER_THREAD_RANK * (not scope.failing)
     starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
     borrowed = name in arguments or name in code.co_freevars

@@ -376,6 +376,41 @@ def last_error_of_a_notebook():
     del sys.last_value
 
 
+@case
+def last_error_that_no_search_finds():
+    def cell():
+        try:
+            attempt()
+        except ValueError as error:
+            sys.last_value, sys.last_traceback = error, error.__traceback__
+
+    cell()
+    gc.freeze()
+    run_out()
+    gc.unfreeze()
+    del sys.last_value, sys.last_traceback
+
+
+LIBRARY = """
+class Loop:
+    def fit(self):
+        inner = functools.partial(self.step)
+        inner()
+
+    def step(self):
+        alias = self
+        self.outputs = [block() for _ in range(4)]
+        run_out()
+"""
+
+
+@case
+def only_a_library_names_it():
+    names = {"__name__": "loops", "functools": functools, "block": block, "run_out": run_out}
+    exec(compile(LIBRARY, "/env/lib/python3.11/site-packages/loops.py", "exec"), names)
+    names["Loop"]().fit()
+
+
 class Step:
     def __init__(self):
         self.output = block(1)
