@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+from oomdoctor.model.diagnosis import Fix
 from oomdoctor.report.html import content_security_policy
 from oomdoctor.store import incidents, search
 from oomdoctor.store.columns import now
@@ -25,6 +26,18 @@ def test_captured_text_stays_text_on_every_page(sqlite_site):
         assert "default-src 'none'" in policy
         assert "frame-ancestors 'none'" in policy
     assert content_security_policy() in sqlite_site.get(f"/incidents/{incident_id}").headers["content-security-policy"]
+
+
+def test_a_group_shows_the_first_fix_of_its_newest_incident(sqlite_site):
+    old, new = diagnosis("old", time=now() - timedelta(days=1)), diagnosis("new")
+    old.fixes = [Fix(id="release", text="Older advice.")]
+    new.fixes = [Fix(id="detach", text=f"Detach `total` {MARKUP}", code=MARKUP), Fix(id="shard", text="Second advice.")]
+    incident_id, _ = incidents.save(sqlite_site.database, [old, new])
+    page = sqlite_site.get(f"/groups/{search.get(sqlite_site.database, incident_id).group_id}").text
+    assert "Detach <code>total</code>" in page
+    assert "advice." not in page
+    assert "<script>alert" not in page
+    assert "from old.oom.zip" in page
 
 
 def test_the_ranks_of_a_job_appear_together_led_by_the_first_to_fail(site):

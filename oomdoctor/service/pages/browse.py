@@ -10,7 +10,7 @@ from oomdoctor.service.access import MAY_CHANGE, MAY_READ
 from oomdoctor.service.context import TheService
 from oomdoctor.service.lookup import GroupId, GroupQuery, IncidentQuery
 from oomdoctor.service.pages.rendering import page
-from oomdoctor.store import uploads
+from oomdoctor.store import incidents, uploads
 
 _FRONT_PAGE_ROWS = 8
 
@@ -45,8 +45,11 @@ def group_page(
     request: Request, service: TheService, group_id: GroupId, query: Annotated[IncidentQuery, Query()]
 ) -> Response:
     group = api.get_group(service, group_id)
-    members = query.model_copy(update={"group": group.id}).run(service.archive.database)
-    return page(request, "group.html", group=group, incidents=members)
+    database = service.archive.database
+    members = query.model_copy(update={"group": group.id}).run(database)
+    newest = incidents.load(database, members.items[0].id, exhibits=False) if members.items else None
+    fix = newest.fixes[0] if newest and newest.fixes else None
+    return page(request, "group.html", group=group, incidents=members, fix=fix)
 
 
 @router.post("/groups/{id}/resolve", dependencies=[MAY_CHANGE])

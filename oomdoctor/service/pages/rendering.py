@@ -9,9 +9,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from oomdoctor.model.frames import base_name
 from oomdoctor.report import wording
 from oomdoctor.report.assets import TEMPLATES, joined
-from oomdoctor.report.printable import printable
+from oomdoctor.report.printable import printable, printable_lines
 from oomdoctor.service.lookup import found
 from oomdoctor.store.columns import now
 from oomdoctor.store.groups import TREND_DAYS
@@ -72,7 +73,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(ago=_ago, bytes=format_bytes, counted=counted, printable=printable)
+    environment.filters.update(
+        ago=_ago,
+        base_name=base_name,
+        bytes=format_bytes,
+        counted=counted,
+        printable=printable,
+        printable_lines=printable_lines,
+    )
     environment.globals.update(
         wording=wording,
         version=__version__,
