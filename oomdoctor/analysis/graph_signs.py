@@ -19,11 +19,15 @@ _MIN_KEPT_SHARE = 0.15
 
 
 def held_by_graphs(live: LiveObjects, history: History, rows: Mask) -> Mask | None:
-    """By the program's own references. None if they explain less than half of the bytes."""
-    holders = live.holders(rows)
-    if 2 * sum(holder.bytes for holder in holders) <= history.lifetimes.size[rows].sum():
-        return None
-    return rows & live.held_by(holder for holder in holders if holder.through_graph)
+    """By the program's own references. None if they explain too little."""
+    holders = [holder for holder in live.holders(rows) if not holder.path.startswith("<Tensor>")]
+    graphs = [holder for holder in holders if holder.through_graph]
+    in_graphs, explained = (sum(holder.bytes for holder in some) for some in (graphs, holders))
+    total = history.lifetimes.size[rows].sum()
+    if 2 * in_graphs > explained >= _MIN_KEPT_SHARE * total:
+        # Older PyTorch hides much of what a graph has saved, so what nothing else holds is the graphs' too.
+        return rows & ~live.held_by(holder for holder in holders if not holder.through_graph)
+    return rows & live.held_by(graphs) if 2 * explained > total else None
 
 
 def looks_like_graphs(history: History, iterations: Iterations, survivors: Survivors, rows: Mask) -> Mask:

@@ -137,7 +137,8 @@ def _is_unfinished(thing: Any) -> bool:
 
 def _referrers(targets: list[Any]) -> list[Any]:
     if len(targets) <= MAX_COMPARED:
-        return gc.get_referrers(*targets)
+        arguments = tuple(targets)  # From Python 3.13 on, the call's own tuple is among the referrers.
+        return [thing for thing in gc.get_referrers(*arguments) if thing is not arguments]
     misses = set(map(id, targets)).isdisjoint
     return _scan(lambda things: map(operator.not_, map(misses, map(partial(map, id), map(gc.get_referents, things)))))
 
