@@ -71,9 +71,7 @@ def for_growth(facts: Facts, verdict: Verdict, libraries: Libraries) -> list[Fix
 def _saved_by_dropping(facts: Facts, pile: Pile) -> int:
     """The loop's own variable may go on holding the latest result, whatever happens to the pile."""
     size = removable_bytes(facts, pile)
-    if pile.swells:  # Each new piece is still made.
-        return size - min(pile.per_iteration, size // 2)
-    if pile.iterations < thresholds.GROWTH_ITERATIONS:
+    if pile.swells or pile.iterations < thresholds.GROWTH_ITERATIONS:
         return size
     latest = min(pile.per_iteration, size // pile.iterations)
     if pile.holder and pile.holder.retained_bytes >= size - 2 * latest:

@@ -1,4 +1,4 @@
-"""Programs whose shape could mislead a rule, run for real. Each is judged from its bundle and from its bare snapshot."""
+"""Programs whose shape could mislead a rule, run for real. Each is judged from its bundle and bare."""
 
 import textwrap
 

@@ -92,10 +92,11 @@ def small_views(draft: Draft) -> None:
 
 @FAULTS.add(holders=("bank",), lines=("fault",), sizing="concatenation", working_set=0.15)
 def concatenation(draft: Draft) -> None:
-    draft.setup = "$bank = torch.empty(0, device=device)"
     if draft.fixed_by("release"):
-        draft.after_step = "$bank = torch.cat([$bank[-100_000:], outputs.detach().flatten()])  #: fault"
+        draft.setup = "$bank = []"
+        draft.after_step = "$bank.append(outputs.detach().flatten().cpu())  #: fault"
     else:
+        draft.setup = "$bank = torch.empty(0, device=device)"
         draft.after_step = "$bank = torch.cat([$bank, outputs.detach().flatten()])  #: fault"
 
 
