@@ -11,6 +11,7 @@ import time
 import numpy as np
 
 from oomdoctor.analysis.lifetimes import trace_lifetimes
+from oomdoctor.collector import collector_paused
 from oomdoctor.model.allocator import SMALL_REQUEST, round_request
 from oomdoctor.model.snapshot import Action, Blocks, DeviceSnapshot, Events, Segments
 from oomdoctor.replay.allocator import Allocator
@@ -23,6 +24,7 @@ from oomdoctor.replay.workload import build_workload
 EVENTS = 100_000
 TARGET_SECONDS = 1.0
 SCALE = 10
+ROUNDS = 2
 NOISE = 1.25  # A heap ten times the size also misses the processor's caches more often.
 CONFS = ["", "expandable_segments:True", "max_split_size_mb:128", "roundup_power2_divisions:4"]
 
@@ -73,10 +75,15 @@ def seconds_by_conf(program, event_count):
     device = record(program(event_count // 3))
     workload = build_workload(device, trace_lifetimes(device), [()], None, Settings())
     for conf in CONFS:
+        yield min(seconds(workload, conf) for _ in range(ROUNDS))
+
+
+def seconds(workload, conf):
+    with collector_paused():  # As in the child process, where replays run.
         started = time.process_time()
         run = run_workload(workload, Settings(), settings_of(parse_conf(conf)), TieBreak.OLDEST_SEGMENT, Supply())
         assert run.steps_done == len(workload.kinds)
-        yield time.process_time() - started
+        return time.process_time() - started
 
 
 def main():
