@@ -112,7 +112,7 @@ def test_a_library_in_the_same_process_is_no_neighbour():
     ("context", "advice"),
     [
         ("", "expandable_segments:True"),
-        (TRACEBACK.replace("/work/", "D:\\work\\"), "max_split_size_mb"),
+        (TRACEBACK.replace("/job/", "D:\\job\\"), "max_split_size_mb"),
         ("UserWarning: expandable_segments not supported on this platform\n", "max_split_size_mb"),
         ("expandable_segments: memory mapping failed with OOM on device 0 while trying to map 2 bytes\n", "on already"),
     ],

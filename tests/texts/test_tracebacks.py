@@ -7,7 +7,7 @@ TORCH = "/env/lib/python3.9/site-packages/torch"
 STYLES = {
     "old ipython": f"""\
 RuntimeError                              Traceback (most recent call last)
-/work/fit.py in main(batch)
+/job/fit.py in main(batch)
      43     model.train()
 ---> 44     loss = model(images).mean()
      45     loss.backward()
@@ -18,7 +18,7 @@ RuntimeError                              Traceback (most recent call last)
 """,
     "rich": f"""\
 ╭─────────── Traceback (most recent call last) ────────────╮
-│ /work/fit.py:44 in main                                  │
+│ /job/fit.py:44 in main                                  │
 │                                                          │
 │   43 │   model.train()                                   │
 │ ❱ 44 │   loss = model(images).mean()                     │
@@ -27,7 +27,7 @@ RuntimeError                              Traceback (most recent call last)
 ╰──────────────────────────────────────────────────────────╯
 """,
     "pytest": f"""\
-/work/fit.py:44: in main
+/job/fit.py:44: in main
     loss = model(images).mean()
 {TORCH}/nn/functional.py:1206: in relu
     result = torch.relu(input)
@@ -35,7 +35,7 @@ E   """,
     "chained": TRACEBACK.replace("44", "9") + "KeyError: 3\n\nDuring handling, another occurred:\n\n" + TRACEBACK,
     "data parallel": f"""\
 Traceback (most recent call last):
-  File "/work/fit.py", line 44, in main
+  File "/job/fit.py", line 44, in main
     loss = model(images).mean()
   File "{TORCH}/_utils.py", line 705, in reraise
     raise exception
@@ -50,7 +50,7 @@ Original Traceback (most recent call last):
 @pytest.mark.parametrize("style", STYLES)
 def test_the_users_line_in_each_style(style):
     site = diagnose(STYLES[style] + message()).failed_at
-    assert (site.file, site.line, site.function) == ("/work/fit.py", 44, "main")
+    assert (site.file, site.line, site.function) == ("/job/fit.py", 44, "main")
     assert site.source == "loss = model(images).mean()"
     assert site.library.file.startswith("torch/")
     assert 9 not in [caller.line for caller in site.callers]

@@ -32,7 +32,7 @@ def test_a_wrapping_changes_nothing(wrapping):
 @pytest.mark.parametrize("wrapping", WRAPPINGS)
 def test_the_users_line_survives_a_wrapping(wrapping):
     site = diagnose(WRAPPINGS[wrapping](CLEAN["sentences"])).failed_at
-    assert (site.file, site.line, site.source) == ("/work/fit.py", 44, "loss = model(images).mean()")
+    assert (site.file, site.line, site.source) == ("/job/fit.py", 44, "loss = model(images).mean()")
     assert (site.library.file, site.library.line) == ("torch/nn/modules/linear.py", 125)
 
 
@@ -70,12 +70,12 @@ def test_utf16_appended_to_a_narrow_file():
 
 
 def test_a_windows_path_is_not_taken_for_escapes():
-    text = TRACEBACK.replace("/work/fit.py", r"C:\new\runs\train.py") + message()
+    text = TRACEBACK.replace("/job/fit.py", r"C:\new\runs\train.py") + message()
     assert diagnose(text).failed_at.file == diagnose(json.dumps(text)).failed_at.file == r"C:\new\runs\train.py"
 
 
 def test_a_path_in_a_windows_code_page():
-    assert diagnose((TRACEBACK.replace("work", "José") + message()).encode("cp1252")).failed_at.file == "/José/fit.py"
+    assert diagnose((TRACEBACK.replace("job", "José") + message()).encode("cp1252")).failed_at.file == "/José/fit.py"
 
 
 def test_control_characters_do_not_get_through():

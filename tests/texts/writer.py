@@ -13,9 +13,9 @@ from oomdoctor.units import GIB, MIB
 SAMPLES = Path(__file__).parent / "samples"
 TRACEBACK = """\
 Traceback (most recent call last):
-  File "/work/fit.py", line 61, in <module>
+  File "/job/fit.py", line 61, in <module>
     main()
-  File "/work/fit.py", line 44, in main
+  File "/job/fit.py", line 44, in main
     loss = model(images).mean()
            ^^^^^^^^^^^^^
   File "/opt/env/lib/python3.11/site-packages/torch/nn/modules/linear.py", line 125, in forward

@@ -75,9 +75,12 @@ class Program:
         names, scope = self.namespaces[id(vars(sys))]
         yield from global_variables({name: names.get(name) for name in _LAST_ERROR}, scope)
         outermost_first = self.frames[::-1]
+        named: set[int] = set()
         for frame in sorted(outermost_first, key=lambda frame: not frame.scope.in_user_code):
             for name, value in frame.locals.items():
-                yield Variable(name, frame.scope, _local_rank(name, frame.position.code, frame.scope)), value
+                rank = _local_rank(name, frame.position.code, frame.scope, is_first_name=id(value) not in named)
+                yield Variable(name, frame.scope, rank), value
+            named.update(map(id, frame.locals.values()))
         for handled in sys._current_exceptions().values():
             error = handled[1] if type(handled) is tuple else handled  # A tuple before Python 3.12.
             yield Variable("<exception being handled>", Scope(ScopeKind.NATIVE), HIDDEN_RANK), error
@@ -129,8 +132,9 @@ def _rank(name: str, scope: Scope) -> int:
     return HIDDEN_RANK * hidden + LIBRARY_RANK * (not scope.in_user_code)
 
 
-def _local_rank(name: str, code: CodeType, scope: Scope) -> int:
-    if name == "self" and not scope.in_user_code:
+def _local_rank(name: str, code: CodeType, scope: Scope, is_first_name: bool) -> int:
+    """A caller's own name for an object says more than the `self` of the method that it called."""
+    if name == "self" and not scope.in_user_code and is_first_name:
         return LIBRARY_SELF_RANK + OTHER_THREAD_RANK * (not scope.failing)
     starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
