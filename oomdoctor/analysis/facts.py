@@ -16,6 +16,7 @@ from oomdoctor.analysis.iterations import Iterations, find_iterations, is_optimi
 from oomdoctor.analysis.leftovers import Leftover, find_leftovers
 from oomdoctor.analysis.lifetimes import trace_lifetimes
 from oomdoctor.analysis.live_objects import LiveObjects
+from oomdoctor.analysis.optimizers import optimizer_file, values_per_parameter
 from oomdoctor.analysis.outlook import Outlook, find_precedent
 from oomdoctor.analysis.phase import phase_of
 from oomdoctor.analysis.piles import Piles, find_piles
@@ -162,7 +163,15 @@ class Facts:
         if not (self.failure and self.failure.oom):
             return Outlook(self.room, None)
         stack, size = self.failing_stack_index, self.room.requested
-        return Outlook(self.room, find_precedent(self.history, self.iterations, stack, size))
+        return Outlook(self.room, find_precedent(self.history, self.iterations, stack, size), self._state_to_come())
+
+    def _state_to_come(self) -> int:
+        """What an optimizer that failed in its first step had yet to allocate."""
+        if self.calls.purpose[self.failing_stack_index] != Purpose.OPTIMIZER_STATE:
+            return 0
+        values = values_per_parameter(optimizer_file(self.history, self.failing_stack)) or 0
+        made = self.accounts.get("optimizer_state", 0) + self.room.requested
+        return max(0, values * self.accounts.get("gradients", 0) - made)
 
     @cached_property
     def trains(self) -> bool:

@@ -33,6 +33,8 @@ class Precedent:
 class Outlook:
     room: Room
     precedent: Precedent | None
+    to_come: int = 0
+    """What the iteration is sure to allocate beyond the request, where no precedent shows it."""
 
     @property
     def scale(self) -> float:
@@ -50,7 +52,9 @@ class Outlook:
         """Whether the iteration gets through with `saves` bytes less in use. None where the evidence stops."""
         usable = self.room.usable
         # How the rest of an iteration scales with one request is a guess, so it never rules a remedy out.
-        rest = int((self.precedent.peak - self.precedent.level) * min(1.0, self.scale)) if self.precedent else 0
+        rest = (
+            int((self.precedent.peak - self.precedent.level) * min(1.0, self.scale)) if self.precedent else self.to_come
+        )
         if (needed or self.room.wanted + rest) - saves > usable:
             return False
         needed = needed or self.needed

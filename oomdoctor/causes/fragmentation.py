@@ -67,7 +67,7 @@ def _stranded_cache(facts: Facts) -> FragmentationVerdict:
     outlook = facts.outlook
     is_far_larger = outlook.scale >= thresholds.OUTLIER_RATIO and (outlook.needed or 0) > 2 * room.usable
     if is_far_larger or outlook.is_enough(0) is False:
-        needed = format_bytes(outlook.needed or room.wanted)
+        needed = format_bytes(outlook.needed or room.wanted + outlook.to_come)
         finding.evidence.append(f"This iteration was heading for {needed} of live memory, which would not fit either.")
         finding.confidence, verdict.leads = "low", False
     elif verdict.table and verdict.remedy:

@@ -74,8 +74,11 @@ def _saved_by_dropping(facts: Facts, pile: Pile) -> int:
     if pile.swells or pile.iterations < thresholds.GROWTH_ITERATIONS:
         return size
     latest = min(pile.per_iteration, size // pile.iterations)
-    if pile.holder and pile.holder.retained_bytes >= size - 2 * latest:
-        return min(size, pile.holder.retained_bytes)
+    # The failing iteration may have added its own part already.
+    holders = facts.live.holders(pile.rows | facts.alive_in("activations")) if pile.holder else []
+    holder = next((each for each in holders if pile.holder and each.path == pile.holder.path), pile.holder)
+    if holder and holder.retained_bytes >= size - 2 * latest:
+        return holder.retained_bytes
     return size - latest // 2  # With no references to go by, split the difference.
 
 

@@ -1,16 +1,13 @@
 """Remedies for weights, gradients and optimizer state, which no batch size changes."""
 
-import numpy as np
-
 from oomdoctor.analysis.facts import Facts
+from oomdoctor.analysis.optimizers import optimizer_file, values_per_parameter
 from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.causes import thresholds
 from oomdoctor.fixes.frameworks import Libraries
 from oomdoctor.model.diagnosis import Fix
-from oomdoctor.model.frames import base_name
 
 _DOMINANT_SHARE = 0.9  # Past this share of the card, the model's state leaves no room for any batch.
-_MOMENTS = {"adam.py": 2, "adamw.py": 2, "nadam.py": 2, "radam.py": 2, "adamax.py": 2, "adadelta.py": 2}
 _CAN_FUSE = ("adam.py", "adamw.py")
 
 
@@ -37,25 +34,6 @@ def for_model_state(facts: Facts, libraries: Libraries) -> list[Fix]:
     return sorted((fix for fix in candidates if fix), key=lambda fix: fix.enough is False)
 
 
-def _optimizer_file(facts: Facts) -> str | None:
-    rows = facts.history.alive & facts.history.made_for(Purpose.OPTIMIZER_STATE)
-    stacks = [facts.failing_stack, *(facts.calls.frames[stack] for stack in np.unique(facts.lifetimes.stack[rows]))]
-    names = (base_name(frame.file) for stack in stacks for frame in stack if "optim" in frame.file)
-    return next(names, None)
-
-
-def _state_to_come(facts: Facts) -> int:
-    """What the optimizer's first step had yet to allocate."""
-    if facts.calls.purpose[facts.failing_stack_index] != Purpose.OPTIMIZER_STATE:
-        return 0
-    whole = _MOMENTS.get(_optimizer_file(facts) or "", 1) * facts.accounts.get("gradients", 0)
-    return max(0, whole - facts.accounts.get("optimizer_state", 0) - facts.room.requested)
-
-
-def _is_enough(facts: Facts, saves: int) -> bool | None:
-    return facts.outlook.is_enough(saves - _state_to_come(facts))
-
-
 def _peak_before_this_step(facts: Facts) -> int:
     """The most that was allocated in this iteration before the optimizer began."""
     history = facts.history
@@ -77,7 +55,7 @@ def _without_temporaries(facts: Facts) -> Fix | None:
     made_now = history.alive & history.made_for(Purpose.OPTIMIZER_STATE)
     made_now &= facts.lifetimes.born >= facts.iterations.start_of(len(facts.iterations))
     next_peak = _peak_before_this_step(facts) + facts.bytes_of(made_now)
-    switch = "fused=True" if _optimizer_file(facts) in _CAN_FUSE else "foreach=False"
+    switch = "fused=True" if optimizer_file(facts.history, facts.failing_stack) in _CAN_FUSE else "foreach=False"
     text = f"Pass `{switch}` to the optimizer: its default step makes a temporary copy of all parameters."
     enough = facts.outlook.is_enough(saves, max(facts.room.wanted, next_peak + saves))
     return Fix(id="lighter_optimizer", text=text, saves=saves, enough=enough, code=switch)
@@ -88,7 +66,8 @@ def _lighter_optimizer(facts: Facts, libraries: Libraries) -> Fix | None:
     saves = facts.accounts.get("optimizer_state", 0) + (facts.room.requested if stepping else 0)
     if saves < thresholds.NOTABLE_SHARE * facts.room.usable:
         return None
-    kept = {2: "two values", 1: "a value"}[_MOMENTS.get(_optimizer_file(facts) or "", 1)]
+    values = values_per_parameter(optimizer_file(facts.history, facts.failing_stack))
+    kept = {2: "two values", 1: "a value", None: "state"}[values]
     text = (
         f"Use a lighter optimizer. This one keeps {kept} for each parameter; plain SGD keeps none, "
         "Adafactor almost none, and an 8-bit optimizer a quarter as much."
@@ -106,7 +85,7 @@ def _bucket_views(facts: Facts) -> Fix | None:
     saves = sum(model.trainable_bytes for model in copies)
     text = "DDP keeps a second copy of all gradients in its buckets. Let the gradients be views of them."
     code = "DistributedDataParallel(model, gradient_as_bucket_view=True)"
-    return Fix(id="release", text=text, saves=saves, enough=_is_enough(facts, saves), code=code)
+    return Fix(id="release", text=text, saves=saves, enough=facts.outlook.is_enough(saves), code=code)
 
 
 def _half_weights(facts: Facts, libraries: Libraries) -> Fix | None:
@@ -125,7 +104,7 @@ def _half_weights(facts: Facts, libraries: Libraries) -> Fix | None:
             text += " Small updates are then rounded away, so check that training still converges."
         code = "model.to(torch.bfloat16)"
     saves = (state_bytes(facts) + facts.room.requested) // 2
-    enough = False if _is_enough(facts, saves + _state_to_come(facts) // 2) is False else None
+    enough = False if facts.outlook.is_enough(saves + facts.outlook.to_come // 2) is False else None
     return Fix(id="lower_precision", text=text, saves=saves, enough=enough, code=code, changes_results=True)
 
 

@@ -201,6 +201,18 @@ def test_a_smaller_batch_is_no_advice_when_the_optimizers_state_overflows():
     assert "smaller_batch" not in [fix.id for fix in diagnosis.fixes]
 
 
+def test_stranded_cache_is_not_the_cause_when_the_optimizers_state_will_overflow_anyway():
+    run = Run()
+    run.model(22, SIZE)
+    for _ in range(22):
+        run.alloc(SIZE, BACKWARD)
+    for shard in [run.alloc(SIZE, at(5)) for _ in range(20)]:
+        run.free(shard, cached=True)
+        run.alloc(10 * MIB, at(6), inside=shard)
+    diagnosis = fill_and_fail(run, in_library(14, "torch/optim/adam.py", "_init_group")).diagnose()
+    assert [finding.cause for finding in diagnosis.findings] == ["capacity", "fragmentation"]
+
+
 def crowded(own, free):
     run = Run()
     run.model(2, own // 4)
