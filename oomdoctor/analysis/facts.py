@@ -16,7 +16,7 @@ from oomdoctor.analysis.iterations import Iterations, find_iterations, is_optimi
 from oomdoctor.analysis.leftovers import Leftover, find_leftovers
 from oomdoctor.analysis.lifetimes import trace_lifetimes
 from oomdoctor.analysis.live_objects import LiveObjects
-from oomdoctor.analysis.optimizers import optimizer_file, values_per_parameter
+from oomdoctor.analysis.optimizers import copies_all_parameters, optimizer_file, values_per_parameter
 from oomdoctor.analysis.outlook import Outlook, find_precedent
 from oomdoctor.analysis.phase import phase_of
 from oomdoctor.analysis.piles import Piles, find_piles
@@ -167,6 +167,9 @@ class Facts:
 
     def _state_to_come(self) -> int:
         """What an optimizer that failed in its first step had yet to allocate."""
+        if copies_all_parameters(self.history, self.failing_stack_index):
+            made = self.bytes_of(self.history.alive & self.history.made_for(Purpose.OPTIMIZER_TEMPORARY))
+            return max(0, self.accounts.get("gradients", 0) - made - self.room.requested)
         if self.calls.purpose[self.failing_stack_index] != Purpose.OPTIMIZER_STATE:
             return 0
         values = values_per_parameter(optimizer_file(self.history, self.failing_stack)) or 0

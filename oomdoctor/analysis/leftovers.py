@@ -31,6 +31,9 @@ def find_leftovers(history: History, survivors: Survivors, live: LiveObjects) ->
     found: list[Leftover] = []
     size = history.lifetimes.size
     taken = survivors.rising | ~history.alive
+    pile_holder = live.main_holder(survivors.rising)
+    if pile_holder and pile_holder.via == "exception":  # Its latest frames belong to that pile, or are still running.
+        taken |= _of_a_failed_attempt(history, live)
     candidates: list[tuple[Kind, Mask]] = [
         ("exception", _of_a_failed_attempt(history, live)),
         ("checkpoint", _loaded_beside_the_model(history, live)),

@@ -19,3 +19,9 @@ def optimizer_file(history: History, failing_stack: Stack) -> str | None:
 def values_per_parameter(file: str | None) -> int | None:
     """At the least. None for an optimizer that may keep less than a whole value."""
     return 2 if file in _KEEP_TWO_MOMENTS else 1 if file in _KEEP_ONE else None
+
+
+def copies_all_parameters(history: History, stack: int) -> bool:
+    """Whether this stack is the default `foreach` step's, which makes a temporary for every parameter at once."""
+    is_foreach = any(frame.function.startswith("_multi_tensor_") for frame in history.calls.frames[stack])
+    return is_foreach and bool(history.calls.purpose[stack] == Purpose.OPTIMIZER_TEMPORARY)

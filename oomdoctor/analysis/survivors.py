@@ -47,7 +47,7 @@ def find_survivors(history: History, iterations: Iterations, live: LiveObjects) 
     inferred, piled = inferred_trends(history, iterations, untraced, live.where(_is_plain))
     rising |= piled
     # The same variable may also hold blocks that are too old to have a stack, or too young to have survived.
-    stackless = untraced & history.made_for(Purpose.NO_FRAMES) & live.with_role("tensor", "saved")
+    stackless = untraced & history.made_for(Purpose.NO_FRAMES) & live.with_role("tensor", "saved", "garbage")
     latest = history.alive & ~rising & np.isin(lifetimes.stack, lifetimes.stack[piled]) & live.with_role("tensor")
     rising |= live.kin_of(rising, stackless | latest)
     abandoned = live.in_abandoned_graphs(history.alive & history.made_for(Purpose.FORWARD))

@@ -1,7 +1,7 @@
 """Remedies for weights, gradients and optimizer state, which no batch size changes."""
 
 from oomdoctor.analysis.facts import Facts
-from oomdoctor.analysis.optimizers import optimizer_file, values_per_parameter
+from oomdoctor.analysis.optimizers import copies_all_parameters, optimizer_file, values_per_parameter
 from oomdoctor.analysis.purposes import Purpose
 from oomdoctor.causes import thresholds
 from oomdoctor.fixes.frameworks import Libraries
@@ -44,20 +44,18 @@ def _peak_before_this_step(facts: Facts) -> int:
 
 
 def _without_temporaries(facts: Facts) -> Fix | None:
-    """The default `foreach` step copies all parameters once more; the fused one does not."""
-    if not any(frame.function.startswith("_multi_tensor_") for frame in facts.failing_stack):
-        return None
-    if facts.calls.purpose[facts.failing_stack_index] != Purpose.OPTIMIZER_TEMPORARY:
+    if not copies_all_parameters(facts.history, facts.failing_stack_index):
         return None
     history = facts.history
     saves = facts.bytes_of(history.alive & history.made_for(Purpose.OPTIMIZER_TEMPORARY)) + facts.room.requested
+    saves += facts.outlook.to_come
     # The next forward pass runs beside the state that this step has just made.
     made_now = history.alive & history.made_for(Purpose.OPTIMIZER_STATE)
     made_now &= facts.lifetimes.born >= facts.iterations.start_of(len(facts.iterations))
     next_peak = _peak_before_this_step(facts) + facts.bytes_of(made_now)
     switch = "fused=True" if optimizer_file(facts.history, facts.failing_stack) in _CAN_FUSE else "foreach=False"
     text = f"Pass `{switch}` to the optimizer: its default step makes a temporary copy of all parameters."
-    enough = facts.outlook.is_enough(saves, max(facts.room.wanted, next_peak + saves))
+    enough = facts.outlook.is_enough(saves, max(facts.room.wanted + facts.outlook.to_come, next_peak + saves))
     return Fix(id="lighter_optimizer", text=text, saves=saves, enough=enough, code=switch)
 
 
