@@ -110,5 +110,8 @@ def _keeps_rising(level: Ints, min_rises: int) -> bool:
 
 
 def _swells(level: Ints) -> bool:
+    """Never smaller, and larger after most iterations or at a steady pace, as with one update for several batches."""
     steps = np.diff(level)
-    return len(steps) >= MIN_GENERATIONS and steps.min() >= 0 and bool(np.mean(steps > 0) >= _MIN_SWELLING_STEPS)
+    if len(steps) < MIN_GENERATIONS or steps.min() < 0:
+        return False
+    return bool(np.mean(steps > 0) >= _MIN_SWELLING_STEPS) or _keeps_rising(level, MIN_GENERATIONS)

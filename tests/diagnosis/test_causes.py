@@ -116,10 +116,12 @@ def test_a_queue_that_has_filled_is_healthy(last):
     assert run.diagnose(last=last).cause == "none"
 
 
-def test_a_tensor_that_is_concatenated_again_and_again_is_growth_not_an_oversized_request():
+@pytest.mark.parametrize("batches", [1, 4])
+def test_a_tensor_that_is_concatenated_again_and_again_is_growth_not_an_oversized_request(batches):
     run, joined = leaking(0, keep=1), None
     for step in range(1, 42):
-        run.forward(4, 2 * MIB, line=12, keep=0)
+        for _ in range(batches):
+            run.forward(4, 2 * MIB, line=12, keep=0)
         if step == 41:
             run.fail(step * SIZE + 100 * MIB, at(13))
             break
