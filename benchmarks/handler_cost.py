@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -69,13 +70,17 @@ def race(name, args, succeeds, rounds, target):
 
 
 def memory(steps):
-    output = run("-m", "oomdoctor", "run", sys.executable, "-c", STEADY, steps)[1]
-    short, long = (int(line) / 2**20 for line in output.split())
+    """PyTorch's history alone goes on growing after its events have wrapped, so it is measured beside ours."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        (script := Path(folder) / "steady.py").write_text(STEADY)
+        launchers = (["-c", HISTORY_ONLY], ["-m", "oomdoctor", "run"])
+        outputs = pool.map(lambda launcher: run(*launcher, script, steps)[1].split(), launchers)
+        floor, ours = ((int(long) - int(short)) / 2**20 for short, long in outputs)
     print(
-        f"memory: {short:.1f} MiB resident after {steps} steps and {long:.1f} MiB after {10 * steps}, "
-        f"{long - short:+.1f} MiB (target {GROWTH_TARGET_MIB})"
+        f"memory from step {steps} to step {10 * steps}: {ours:+.1f} MiB against {floor:+.1f} MiB with history alone "
+        f"(target: at most {GROWTH_TARGET_MIB} more)"
     )
-    return long - short <= GROWTH_TARGET_MIB
+    return ours - floor <= GROWTH_TARGET_MIB
 
 
 def main():
