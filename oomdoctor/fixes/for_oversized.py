@@ -60,6 +60,10 @@ def _in_pieces(facts: Facts, verdict: OversizedVerdict, libraries: Libraries) ->
         levels = facts.history.allocated[
             iterations.start_of(len(iterations) - 1) : iterations.start_of(len(iterations))
         ]
-        enough = facts.outlook.is_enough(saves, room.wanted + int(levels.max() - levels.min()))
+        needed = room.wanted + int(levels.max() - levels.min())
+        enough = facts.outlook.is_enough(saves, needed)
+        # The iteration's other activations may shrink too, or be an input that stays whole.
+        if enough is False and facts.outlook.is_enough(saves + facts.accounts.get("activations", 0), needed):
+            enough = None
     text = f"Split the work{place} into pieces {how}."
     return Fix(id="smaller_batch", text=text, saves=saves, enough=enough, code=code, scale=scale)

@@ -140,6 +140,14 @@ def test_a_request_larger_than_the_card_is_oversized():
     assert diagnosis.fixes[0].scale == pytest.approx(SIZE / (12 * GIB))
 
 
+def test_smaller_pieces_are_not_ruled_out_by_activations_that_would_shrink_with_them():
+    run = trained()
+    run.alloc(7 * GIB + 400 * MIB, in_model(12))
+    run.fail(40 * GIB, in_model(12, "linear"))
+    fix = run.diagnose().fixes[0]
+    assert (fix.id, fix.enough) == ("smaller_batch", None)
+
+
 def test_the_last_straw_is_not_oversized():
     run = trained()
     run.alloc(SIZE, at(11))
