@@ -102,12 +102,19 @@ def _no_grad(facts: Facts) -> Fix | None:
     )
     if not (is_inference and builds_graph):
         return None
-    kept = facts.lifetimes.size[_saved_by_forward(facts)]
-    saves = int(kept[:-1].sum())  # The latest result is the next operation's input.
+    saves = bytes_kept_for_backward(facts)
     text = "If no gradients are needed through this call, switch them off: now each layer's activations are kept."
     return Fix(
         id="no_grad", text=text, saves=saves, enough=facts.outlook.is_enough(saves), code="with torch.no_grad():"
     )
+
+
+def bytes_kept_for_backward(facts: Facts) -> int:
+    """This pass's activations, but for those that variables hold. As a rule these are the latest two."""
+    rows = _saved_by_forward(facts)
+    if facts.live.known:
+        return facts.bytes_of(rows & ~facts.live.with_role("tensor"))
+    return int(facts.lifetimes.size[rows][:-2].sum())
 
 
 def _has_trained_here(facts: Facts) -> bool:

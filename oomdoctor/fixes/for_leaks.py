@@ -7,6 +7,7 @@ from oomdoctor.analysis.piles import Pile
 from oomdoctor.causes import thresholds
 from oomdoctor.causes.leaks import keeping_line, removable_bytes
 from oomdoctor.causes.verdict import Verdict
+from oomdoctor.fixes.for_capacity import bytes_kept_for_backward
 from oomdoctor.fixes.frameworks import Libraries
 from oomdoctor.fixes.phrases import at, variable
 from oomdoctor.fixes.releasing import how_to_release
@@ -47,11 +48,7 @@ def for_retained_graph(facts: Facts, verdict: Verdict, libraries: Libraries) -> 
             Fix(id="call_backward", text=text, saves=pile.bytes, code="loss.backward()", changes_results=True),
         ]
     text = f"If this loop does not train, run it under `torch.no_grad()`, so that no graph is built{at(finding)}."
-    saves = (
-        pile.bytes
-        + facts.accounts.get("activations", 0)
-        - min(facts.accounts.get("activations", 0), facts.room.requested)
-    )
+    saves = pile.bytes + bytes_kept_for_backward(facts)
     no_grad = _fix(facts, "no_grad", text, saves, "with torch.no_grad():")
     # A chain with no line that stores into it, as in a sampler, has no one place at which to cut it.
     is_inference = not facts.training.optimizers and not any(model.training for model in facts.training.models)
