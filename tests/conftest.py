@@ -23,3 +23,9 @@ def private_data_folder(tmp_path_factory, monkeypatch):
     for name in ("DB", "URL", "TOKEN", "DATA", "BROKER", "ORIGINALS"):
         monkeypatch.delenv(f"OOMDOCTOR_{name}", raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture(autouse=True)
+def wide_terminal(monkeypatch):
+    """Text wraps the same way whatever terminal, or pytest-xdist worker, the tests run in."""
+    monkeypatch.setenv("COLUMNS", "120")
