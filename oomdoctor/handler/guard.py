@@ -1,12 +1,13 @@
 """Keeps the handler's own faults and delays away from the program."""
 
 import _thread
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
 from typing import TypeVar
+
+from oomdoctor.errors import shows_own_faults
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class contained:
             return False
         with suppress(Exception):
             warn(f"could not {self._task} ({type(error).__name__}: {error})")
-            if os.environ.get("OOMDOCTOR_DEBUG"):
+            if shows_own_faults():
                 sys.__excepthook__(type(error), error, trace)
         return True
 

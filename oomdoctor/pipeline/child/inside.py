@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO, NoReturn
 
-from oomdoctor.errors import InputError
+from oomdoctor.errors import InputError, shows_own_faults
 from oomdoctor.pipeline.child.allowance import Allowance
 from oomdoctor.pipeline.child.kernel import KernelLimits
 
@@ -92,7 +92,7 @@ def _detach() -> None:
     if sys.platform != "win32":
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1) if _is_debugging() else (0, 1, 2):
+    for descriptor in (0, 1) if shows_own_faults() else (0, 1, 2):
         os.dup2(nowhere, descriptor)
     faulthandler.disable()
     # A fork inherits whatever the parent had put in their place, such as a progress display.
@@ -119,7 +119,7 @@ def _reap_helpers() -> None:
 
 def own_fault(error: Exception) -> InputError:
     """A bug is told like a bad file, so that the other files are still diagnosed."""
-    if _is_debugging():
+    if shows_own_faults():
         traceback.print_exception(error)
         sys.stderr.flush()
     frames = traceback.extract_tb(error.__traceback__)
@@ -128,7 +128,3 @@ def own_fault(error: Exception) -> InputError:
         f"oomdoctor failed on this file ({type(error).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}). "
         "This is a bug in oomdoctor; OOMDOCTOR_DEBUG=1 shows the traceback"
     )
-
-
-def _is_debugging() -> bool:
-    return os.environ.get("OOMDOCTOR_DEBUG", "") not in ("", "0")
